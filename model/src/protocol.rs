@@ -1,0 +1,138 @@
+//! What a worker and a server say to each other. Both sides may repeat any message.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Arch, AttemptId, Device, DeviceId, Log, Need, Outcome, Process, RunContext, RunId, WorkerId,
+};
+
+/// Worker to server, once for each lease.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Hello {
+    pub host: String,
+    pub simulated: bool,
+    pub devices: Vec<Device>,
+}
+
+/// Server to worker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Welcome {
+    pub worker: WorkerId,
+    /// The worker loses its jobs if it does not sync for this long.
+    pub lease_ms: u64,
+}
+
+/// Worker to server: results and the heartbeat, and a wish for more work.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct SyncRequest {
+    /// Counts up with each request. One that is overtaken can report, but gets no work.
+    pub sequence: u32,
+    /// The `sequence` of the last reply that arrived. Work handed out since never did.
+    pub last_reply: u32,
+    pub reports: Vec<JobReport>,
+    /// Jobs that the worker gives back unstarted.
+    pub returned: Vec<AttemptId>,
+    pub running: Vec<RunningJob>,
+    pub demand: Vec<Demand>,
+    /// The runs whose context the worker holds.
+    pub runs: Vec<RunId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RunningJob {
+    pub attempt: AttemptId,
+    pub devices: Vec<DeviceId>,
+}
+
+/// How much work a worker wants for one architecture's GPUs, or for its host-only steps.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Demand {
+    pub arch: Arch,
+    pub host_only: bool,
+    /// How many jobs it can run at once.
+    pub slots: u32,
+    /// Its queued and running jobs, by run.
+    pub held: Vec<Holding>,
+    /// At least this many, to fill idle slots.
+    pub least_jobs: u32,
+    pub most_jobs: u32,
+    /// Predicted work to fill the queue behind the slots.
+    pub work_ms: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Holding {
+    pub run: RunId,
+    pub jobs: u32,
+}
+
+/// Server to worker. It acknowledges the request's reports, which are committed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct SyncReply {
+    /// The worker's jobs have gone to others. It must stop them and say hello again.
+    pub lease_lost: bool,
+    pub contexts: Vec<ContextOfRun>,
+    pub assignments: Vec<Assignment>,
+    /// Those of the request's `runs` that are over. Their jobs must stop.
+    pub ended: Vec<RunId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ContextOfRun {
+    pub run: RunId,
+    pub context: Arc<RunContext>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Assignment {
+    pub attempt: AttemptId,
+    pub need: Need,
+    pub predicted_ms: u64,
+    /// The job's tests that have no verdict yet.
+    pub tests: Vec<String>,
+    pub process: Process,
+}
+
+/// Everything that one execution of a job found.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobReport {
+    pub attempt: AttemptId,
+    pub devices: Vec<DeviceId>,
+    pub driver: Option<String>,
+    pub cases: Vec<CaseReport>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CaseReport {
+    pub test: String,
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub started_at_ms: u64,
+    pub duration_ms: u64,
+    pub notes: Vec<String>,
+    pub output_bytes: u64,
+    pub log: Log,
+}
+
+impl CaseReport {
+    /// For a test whose process never started, or whose end nobody saw.
+    pub fn unfinished(test: String, outcome: Outcome, note: String, at_ms: u64) -> Self {
+        Self {
+            test,
+            outcome,
+            exit_code: None,
+            signal: None,
+            started_at_ms: at_ms,
+            duration_ms: 0,
+            notes: vec![note],
+            output_bytes: 0,
+            log: Log::default(),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A request to run a suite.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::suite_check::{check_archs, check_text, check_timeout, ensure};
+use crate::{Arch, FieldError, Span, Suite, limits};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunRequest {
+    pub suite: Suite,
+    /// By default the suite's list, else every architecture present.
+    #[serde(default)]
+    pub archs: Vec<Arch>,
+    /// A build's label, such as `vendor-math`. Each variant has its own history.
+    #[serde(default)]
+    pub variant: String,
+    /// Only tests whose name matches this regular expression.
+    pub filter: Option<String>,
+    /// Only these tests, each on its own architecture.
+    pub only: Option<Vec<Selection>>,
+    /// For tests that set none of their own. It wins over the suite's.
+    pub timeout: Option<Span>,
+    /// How long a test may wait for a GPU that others hold, or for a worker that fits it.
+    pub wait: Option<Span>,
+    #[serde(default)]
+    pub retries: u32,
+    pub revision: Option<String>,
+    pub branch: Option<String>,
+    /// The folder on the workers that relative paths start from.
+    pub root: Option<String>,
+    pub origin: Option<Origin>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    pub test: String,
+    pub arch: Arch,
+}
+
+/// How the run was asked for on the command line, so that a failure can be reproduced.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Origin {
+    pub suite_file: String,
+    /// The options of `gpulane run` that change a test's result.
+    pub options: Vec<String>,
+}
+
+impl RunRequest {
+    pub const DEFAULT_TIMEOUT: Span = Span::from_secs(300);
+    pub const DEFAULT_WAIT: Span = Span::from_secs(3600);
+
+    /// The architectures to run on, in the order asked for and each once.
+    pub fn chosen_archs(&self, present: &[Arch]) -> Vec<Arch> {
+        let lists = [&self.archs[..], &self.suite.archs[..], present];
+        let mut chosen = Vec::new();
+        for arch in lists.into_iter().find(|list| !list.is_empty()).unwrap_or_default() {
+            if !chosen.contains(arch) {
+                chosen.push(*arch);
+            }
+        }
+        chosen
+    }
+
+    pub(crate) fn check(&self, present: &[Arch]) -> Result<(), FieldError> {
+        self.suite.check(present).map_err(|e| e.in_key("suite"))?;
+        ensure(
+            self.suite.discover.is_empty(),
+            || "only a client can see the files; list the tests, or submit with `gpulane run`",
+        )
+        .map_err(|e| e.in_key("discover").in_key("suite"))?;
+        check_archs(&self.archs, present)?;
+        check_timeout(self.timeout)?;
+        ensure(self.retries <= limits::RETRIES, || format!("at most {}", limits::RETRIES))
+            .map_err(|e| e.in_key("retries"))?;
+        for (key, text, most_bytes) in [
+            ("variant", Some(&self.variant), limits::LABEL_BYTES),
+            ("revision", self.revision.as_ref(), limits::LABEL_BYTES),
+            ("branch", self.branch.as_ref(), limits::LABEL_BYTES),
+            ("filter", self.filter.as_ref(), 64 << 10),
+            ("root", self.root.as_ref(), 4096),
+        ] {
+            check_text(text.map_or("", String::as_str), most_bytes).map_err(|e| e.in_key(key))?;
+        }
+        ensure(self.root.as_ref().is_none_or(|root| root.starts_with('/')), || "must be absolute")
+            .map_err(|e| e.in_key("root"))
+    }
+}

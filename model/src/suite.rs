@@ -1,0 +1,189 @@
+//! A suite as users write it, in `gpulane.toml` or as JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use utoipa::ToSchema;
+
+use crate::text_form::{is_default, serde_as_text, word_enum};
+use crate::{Arch, Condition, Features, Pattern, Span, Vendor, closest};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Suite {
+    /// History is kept under this name.
+    pub name: String,
+    /// Where to run when the run names no architectures.
+    pub archs: Vec<Arch>,
+    pub timeout: Option<Span>,
+    pub pin: Pin,
+    pub cwd: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub skip_exit_code: Option<u8>,
+    pub pass_pattern: Option<Pattern>,
+    pub fail_pattern: Option<Pattern>,
+    pub skip_pattern: Option<Pattern>,
+    #[schema(value_type = BTreeMap<String, crate::Feature>)]
+    pub features: Features,
+    /// Words put before each GPU test's command, by vendor or architecture.
+    #[schema(value_type = BTreeMap<String, Vec<String>>)]
+    pub loader: BTreeMap<LoaderKey, Vec<String>>,
+    pub test: Vec<Test>,
+    /// Expanded into tests by the client, which can see the files.
+    #[schema(max_items = 0)]
+    pub discover: Vec<Discover>,
+}
+
+word_enum! {
+    /// How a test is told which GPU it has.
+    #[derive(Default)]
+    Pin, "way to pin" {
+        #[default]
+        Uuid = "uuid",
+        Index = "index",
+    }
+}
+
+word_enum! {
+    DiscoverKind, "kind of discovery" {
+        Glob = "glob",
+    }
+}
+
+/// `[[test]]` and `[[discover]]` share their options. `#[serde(flatten)]` would lose the line of an
+/// error and accept unknown keys, so the fields are repeated by a macro.
+macro_rules! test_options {
+    ($($(#[$meta:meta])* $option:ident: $type:ty,)+) => {
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct Test {
+            pub name: String,
+            pub command: Command,
+            $(
+                $(#[$meta])*
+                #[serde(default, skip_serializing_if = "is_default")]
+                pub $option: $type,
+            )+
+        }
+
+        /// A rule that finds tests, with the options that each of them gets.
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct Discover {
+            pub kind: DiscoverKind,
+            pub path: String,
+            /// Put before each name.
+            #[serde(default)]
+            pub prefix: String,
+            /// Globs over names to leave out.
+            #[serde(default)]
+            pub exclude: Vec<String>,
+            /// Passed to each program.
+            #[serde(default)]
+            pub args: Vec<String>,
+            $(
+                #[serde(default, skip_serializing_if = "is_default")]
+                pub $option: $type,
+            )+
+        }
+
+        impl Test {
+            pub fn new(name: String, command: Command) -> Self {
+                Self { name, command, $($option: Default::default(),)+ }
+            }
+        }
+
+        impl Discover {
+            /// A test with this rule's options.
+            pub fn test(&self, name: String, command: Command) -> Test {
+                Test { name, command, $($option: self.$option.clone(),)+ }
+            }
+        }
+    };
+}
+
+test_options! {
+    /// The test exists only on these architectures. Empty means all of the run's.
+    archs: Vec<Arch>,
+    env: BTreeMap<String, String>,
+    cwd: Option<String>,
+    timeout: Option<Span>,
+    /// 1 by default; 0 for a host-only step.
+    gpus: Option<u32>,
+    /// The least memory that each of its GPUs must have.
+    memory_mib: u32,
+    /// Never shares its GPU.
+    alone: bool,
+    /// Skipped unless all of these hold.
+    requires: Vec<Condition>,
+    /// Skipped if any of these holds.
+    unsupported: Vec<Condition>,
+    /// Expected to fail or crash if any of these holds.
+    xfail: Vec<Condition>,
+    skip_exit_code: Option<u8>,
+    pass_pattern: Option<Pattern>,
+    fail_pattern: Option<Pattern>,
+    skip_pattern: Option<Pattern>,
+    /// A file that the output must equal.
+    reference_output: Option<String>,
+}
+
+/// An array runs as it is; a string runs under `sh -c`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Command {
+    Words(Vec<String>),
+    Shell(String),
+}
+
+impl<'de> Deserialize<'de> for Command {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Command;
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a command such as [\"./test\", \"1\"] or \"./test 1\"")
+            }
+            fn visit_str<E>(self, line: &str) -> Result<Command, E> {
+                Ok(Command::Shell(line.to_owned()))
+            }
+            fn visit_seq<A: de::SeqAccess<'de>>(self, words: A) -> Result<Command, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(words)).map(Command::Words)
+            }
+        }
+        input.deserialize_any(Visitor)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LoaderKey {
+    Vendor(Vendor),
+    Arch(Arch),
+}
+
+impl FromStr for LoaderKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self::Vendor).or_else(|_| text.parse().map(Self::Arch)).map_err(|error| {
+            let vendors = Vendor::ALL.iter().map(|vendor| vendor.as_str());
+            match closest(text, vendors) {
+                Some(vendor) => format!("unknown vendor `{text}`; did you mean `{vendor}`?"),
+                None => format!("a loader is for `nvidia`, `amd` or an architecture: {error}"),
+            }
+        })
+    }
+}
+
+impl fmt::Display for LoaderKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Vendor(vendor) => vendor.fmt(f),
+            Self::Arch(arch) => arch.fmt(f),
+        }
+    }
+}
+
+serde_as_text!(LoaderKey, "a vendor or an architecture");

@@ -1,0 +1,216 @@
+//! What a suite must satisfy beyond its types.
+
+use std::collections::BTreeMap;
+
+use crate::{Arch, Command, FieldError, LoaderKey, Span, Suite, Test, Vendor, limits};
+
+/// The variables that choose a process's GPUs. gpulane sets them, so a suite may not.
+pub const MASK_VARIABLES: [&str; 4] =
+    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+
+type Checked = Result<(), FieldError>;
+
+impl Suite {
+    /// `present` are the architectures that real GPUs report, which exist whatever our table says.
+    pub fn check(&self, present: &[Arch]) -> Checked {
+        ensure(self.test.len() <= limits::TESTS, || too_many_tests(self.test.len()))
+            .map_err(|e| e.in_key("test"))?;
+        check_name(&self.name, limits::LABEL_BYTES).map_err(|e| e.in_key("name"))?;
+        check_archs(&self.archs, present)?;
+        check_process_options(self.timeout, self.cwd.as_deref(), &self.env)?;
+        for name in self.features.keys() {
+            check_feature_name(name).map_err(|e| e.in_key(name).in_key("features"))?;
+        }
+        for (key, words) in &self.loader {
+            let exists = match key {
+                LoaderKey::Arch(arch) => arch.check_exists(present).map(drop),
+                LoaderKey::Vendor(_) => Ok(()),
+            };
+            (exists.map_err(FieldError::new).and_then(|()| check_words(words)))
+                .map_err(|e| e.in_key(&key.to_string()).in_key("loader"))?;
+        }
+        for (index, test) in self.test.iter().enumerate() {
+            self.check_test(test, present).map_err(|e| e.in_item("test", index))?;
+        }
+        for (index, rule) in self.discover.iter().enumerate() {
+            let sample = rule.test("sample".into(), Command::Shell("sample".into()));
+            self.check_test(&sample, present).map_err(|e| e.in_item("discover", index))?;
+        }
+        Ok(())
+    }
+
+    fn check_test(&self, test: &Test, present: &[Arch]) -> Checked {
+        check_name(&test.name, limits::TEST_NAME_BYTES).map_err(|e| e.in_key("name"))?;
+        check_command(&test.command).map_err(|e| e.in_key("command"))?;
+        check_archs(&test.archs, present)?;
+        check_process_options(test.timeout, test.cwd.as_deref(), &test.env)?;
+        let most = limits::GPUS_PER_TEST;
+        ensure(test.gpus.unwrap_or(1) <= most, || format!("a test can have at most {most} GPUs"))
+            .map_err(|e| e.in_key("gpus"))?;
+        check_no_nul(test.reference_output.as_deref().unwrap_or_default())
+            .map_err(|e| e.in_key("reference_output"))?;
+        let lists = [
+            ("requires", &test.requires),
+            ("unsupported", &test.unsupported),
+            ("xfail", &test.xfail),
+        ];
+        for (key, conditions) in lists {
+            for (index, condition) in conditions.iter().enumerate() {
+                condition
+                    .check(&self.features)
+                    .map_err(|e| FieldError::new(e).in_item(key, index))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn too_many_tests(count: usize) -> String {
+    format!("{count} tests is over the limit of {}; split the suite", limits::TESTS)
+}
+
+pub(crate) fn ensure<M: ToString>(holds: bool, message: impl FnOnce() -> M) -> Checked {
+    if holds { Ok(()) } else { Err(FieldError::new(message())) }
+}
+
+pub(crate) fn check_no_nul(text: &str) -> Checked {
+    ensure(!text.contains('\0'), || "holds a NUL character; remove it")
+}
+
+pub(crate) fn check_text(text: &str, most_bytes: usize) -> Checked {
+    ensure(text.len() <= most_bytes, || format!("is over {most_bytes} bytes; shorten it"))?;
+    check_no_nul(text)
+}
+
+fn check_name(name: &str, most_bytes: usize) -> Checked {
+    ensure(!name.trim().is_empty(), || "is empty; give it a name")?;
+    check_text(name, most_bytes)
+}
+
+pub(crate) fn check_archs(archs: &[Arch], present: &[Arch]) -> Checked {
+    ensure(archs.len() <= limits::ARCHS, || format!("lists over {} architectures", limits::ARCHS))
+        .map_err(|e| e.in_key("archs"))?;
+    for (index, arch) in archs.iter().enumerate() {
+        arch.check_exists(present).map_err(|e| FieldError::new(e).in_item("archs", index))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn check_timeout(timeout: Option<Span>) -> Checked {
+    ensure(
+        timeout.is_none_or(|span| span.as_ms() > 0),
+        || "must be at least 1ms; for a test that may run long, write something like \"24h\"",
+    )
+    .map_err(|e| e.in_key("timeout"))
+}
+
+fn check_feature_name(name: &str) -> Checked {
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.+-".contains(c));
+    ensure(
+        plain && name.starts_with(|c: char| c.is_ascii_alphabetic()),
+        || "a feature's name starts with a letter and holds letters, digits and _ . + -",
+    )?;
+    let taken = name.parse::<Vendor>().is_ok() || name.parse::<Arch>().is_ok();
+    ensure(!taken && !name.eq_ignore_ascii_case("sm"), || "is built in; choose another name")
+}
+
+fn check_process_options(
+    timeout: Option<Span>,
+    cwd: Option<&str>,
+    env: &BTreeMap<String, String>,
+) -> Checked {
+    check_timeout(timeout)?;
+    check_no_nul(cwd.unwrap_or_default()).map_err(|e| e.in_key("cwd"))?;
+    for (name, value) in env {
+        check_variable(name, value).map_err(|e| e.in_key(name).in_key("env"))?;
+    }
+    Ok(())
+}
+
+fn check_variable(name: &str, value: &str) -> Checked {
+    ensure(!name.is_empty() && !name.contains(['=', '\0']), || "is not a variable's name")?;
+    ensure(!MASK_VARIABLES.contains(&name), || leaves_its_gpu(name))?;
+    check_no_nul(value)
+}
+
+fn leaves_its_gpu(variable: &str) -> String {
+    format!(
+        "setting {variable} would move the test off the GPU that it has locked; remove it \
+         (gpulane sets it, and the test sees its GPU as device 0)"
+    )
+}
+
+fn check_words(words: &[String]) -> Checked {
+    ensure(words.first().is_some_and(|program| !program.is_empty()), || "names no program")?;
+    words.iter().try_for_each(|word| check_no_nul(word))?;
+    check_leading_assignments(words.iter().map(String::as_str))
+}
+
+fn check_command(command: &Command) -> Checked {
+    match command {
+        Command::Words(words) => check_words(words),
+        Command::Shell(line) => {
+            ensure(!line.trim().is_empty(), || "is empty")?;
+            check_no_nul(line)?;
+            let mut steps = line.split([';', '&', '|', '\n']);
+            steps.try_for_each(|step| check_leading_assignments(step.split_whitespace()))
+        }
+    }
+}
+
+/// Catches `CUDA_VISIBLE_DEVICES=0 ./test`, the usual leftover of pinning by hand. Hiding every
+/// GPU, or deriving the value from the one given, stays within the lock and is allowed.
+fn check_leading_assignments<'a>(words: impl Iterator<Item = &'a str>) -> Checked {
+    let words = words.skip_while(|word| matches!(*word, "env" | "/usr/bin/env" | "export"));
+    for (name, value) in words.map_while(|word| word.split_once('=')) {
+        let names_a_gpu = value.trim_matches(['"', '\'']).starts_with(char::is_alphanumeric);
+        ensure(!(names_a_gpu && MASK_VARIABLES.contains(&name)), || leaves_its_gpu(name))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn check(mut test: Value) -> Result<(), String> {
+        let fields = test.as_object_mut().unwrap();
+        fields.entry("name").or_insert(json!("t"));
+        fields.entry("command").or_insert(json!("true"));
+        let suite: Suite = serde_json::from_value(json!({"name": "s", "test": [test]})).unwrap();
+        suite.check(&[]).map_err(|error| error.path.to_string())
+    }
+
+    #[test]
+    fn an_error_names_its_field() {
+        for (test, path) in [
+            (json!({"name": " "}), "test[0].name"),
+            (json!({"name": "a\0"}), "test[0].name"),
+            (json!({"command": []}), "test[0].command"),
+            (json!({"timeout": "0s"}), "test[0].timeout"),
+            (json!({"gpus": 65}), "test[0].gpus"),
+            (json!({"archs": ["sm_90", "sm_91"]}), "test[0].archs[1]"),
+            (json!({"xfail": ["amd", "nvida"]}), "test[0].xfail[1]"),
+            (json!({"env": {"A=B": ""}}), "test[0].env.A=B"),
+        ] {
+            assert_eq!(check(test), Err(path.to_owned()));
+        }
+    }
+
+    #[test]
+    fn a_test_may_read_or_empty_its_mask_but_not_point_it_elsewhere() {
+        for command in [
+            json!("CUDA_VISIBLE_DEVICES=0 ./t"),
+            json!("cd x && export A=1 HIP_VISIBLE_DEVICES='1'; ./t"),
+            json!(["env", "ROCR_VISIBLE_DEVICES=GPU-1", "./t"]),
+        ] {
+            assert_eq!(check(json!({"command": command})), Err("test[0].command".into()));
+        }
+        assert!(check(json!({"env": {"CUDA_VISIBLE_DEVICES": "0"}})).is_err());
+        for line in ["echo CUDA_VISIBLE_DEVICES=1", "CUDA_VISIBLE_DEVICES= ./no_gpu_test"] {
+            assert_eq!(check(json!({"command": line})), Ok(()));
+        }
+    }
+}
