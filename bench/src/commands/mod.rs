@@ -1,0 +1,4 @@
+//! One module for each benchmark. It prints its measurements and returns its targets.
+
+pub mod gpu;
+pub mod overhead;
