@@ -1,0 +1,154 @@
+//! Loading a suite in whichever format it comes, and finding its tests.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use gpulane_model::{
+    Arch, DiscoverKind, Feature, Features, FieldError, FieldPath, Suite, closest, limits,
+};
+
+use crate::diagnostic::{Diagnostic, Fault};
+use crate::display_text::shorten;
+use crate::file_glob::{self, GlobError};
+use crate::source::{DEFAULT_FILE, Source, SourceError};
+use crate::{command_list, gpulane_toml};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SuiteFile {
+    pub suite: Suite,
+    /// The file itself. Absolute, and valid UTF-8.
+    pub path: PathBuf,
+    /// The file's folder, or the current one for `/dev/stdin` and the like. Absolute, and valid
+    /// UTF-8.
+    pub root: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SuiteError {
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[error(transparent)]
+    Invalid(#[from] Diagnostic),
+    #[error("{file}: declares no feature `{name}`; {advice}")]
+    UnknownFeature { file: PathBuf, name: String, advice: String },
+    #[error("{file}: a value given with --feature does not fit {path}; give a version or false")]
+    UnfitFeature { file: PathBuf, path: FieldPath },
+    #[error("{0}: [[discover]] needs the architectures to look for; name them with --arch")]
+    NoArchs(PathBuf),
+    #[error("{file}: [[discover]] `{pattern}`: {cause}")]
+    Discovery { file: PathBuf, pattern: String, cause: GlobError },
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Toml,
+    List,
+}
+
+impl Format {
+    fn of(source: &Source) -> Self {
+        let is_toml = source.file_name().to_ascii_lowercase().ends_with(".toml");
+        if is_toml { Self::Toml } else { Self::List }
+    }
+
+    fn read(self, source: &Source) -> Result<Suite, Fault> {
+        match self {
+            Self::Toml => gpulane_toml::read(&source.text),
+            Self::List => command_list::read(source.file_name(), &source.text),
+        }
+    }
+
+    /// Reads the text again, so that a suite without errors never pays for remembering places.
+    fn locate(self, text: &str, error: &FieldError) -> Fault {
+        match self {
+            Self::Toml => gpulane_toml::locate(text, error),
+            Self::List => command_list::locate(text, error),
+        }
+    }
+}
+
+impl SuiteFile {
+    /// Reads and checks a `*.toml`, a folder holding a `gpulane.toml`, or a text file with one
+    /// shell command a line. `features` replace values that the suite declares. `present` are the
+    /// architectures that real GPUs report.
+    pub fn load(
+        path: &Path,
+        features: &[(String, Feature)],
+        present: &[Arch],
+    ) -> Result<Self, SuiteError> {
+        let source = Source::read(path)?;
+        let format = Format::of(&source);
+        let in_file = |fault: Fault| fault.in_file(&source.typed, &source.text);
+        let mut suite = format.read(&source).map_err(in_file)?;
+        if suite.name.is_empty() {
+            suite.name = default_name(&source);
+        }
+        let declared = suite.features.clone();
+        set_features(&mut suite.features, features, &source.typed)?;
+        if let Err(error) = suite.check(present) {
+            suite.features = declared;
+            return Err(match suite.check(present) {
+                Err(own) if own == error => in_file(format.locate(&source.text, &error)).into(),
+                _ => SuiteError::UnfitFeature { file: source.typed, path: error.path },
+            });
+        }
+        Ok(Self { suite, path: source.path, root: source.root })
+    }
+
+    /// Expands each `[[discover]]` into tests for these architectures. On an error the suite is
+    /// left as it was.
+    pub fn discover(&mut self, archs: &[Arch]) -> Result<(), SuiteError> {
+        if self.suite.discover.is_empty() {
+            return Ok(());
+        }
+        if archs.is_empty() {
+            return Err(SuiteError::NoArchs(self.path.clone()));
+        }
+        let written: HashSet<&str> = self.suite.test.iter().map(|t| t.name.as_str()).collect();
+        let mut tests = Vec::new();
+        for rule in &self.suite.discover {
+            let room = limits::TESTS.saturating_sub(self.suite.test.len() + tests.len());
+            let found = match rule.kind {
+                DiscoverKind::Glob => file_glob::expand(rule, &self.root, archs, &written, room),
+            };
+            tests.extend(found.map_err(|cause| SuiteError::Discovery {
+                file: self.path.clone(),
+                pattern: rule.path.clone(),
+                cause,
+            })?);
+        }
+        self.suite.test.append(&mut tests);
+        self.suite.discover.clear();
+        Ok(())
+    }
+}
+
+fn default_name(source: &Source) -> String {
+    let is_usual = source.file_name().eq_ignore_ascii_case(DEFAULT_FILE);
+    let name = if is_usual { source.root.file_name() } else { source.path.file_stem() };
+    let name = name.and_then(|name| name.to_str()).filter(|name| !name.trim().is_empty());
+    shorten(name.unwrap_or("suite"), limits::LABEL_BYTES)
+}
+
+fn set_features(
+    declared: &mut Features,
+    given: &[(String, Feature)],
+    file: &Path,
+) -> Result<(), SuiteError> {
+    for (name, value) in given {
+        if let Some((_, old)) = declared.iter_mut().find(|(key, _)| key.eq_ignore_ascii_case(name))
+        {
+            *old = value.clone();
+            continue;
+        }
+        let names: Vec<String> = declared.keys().map(|name| name.to_lowercase()).collect();
+        let advice = match closest(name, names.iter().map(String::as_str)) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None if names.is_empty() => format!("add it under [features] in a {DEFAULT_FILE}"),
+            None => format!("use one of: {}", names.join(", ")),
+        };
+        let (file, name) = (file.to_owned(), name.clone());
+        return Err(SuiteError::UnknownFeature { file, name, advice });
+    }
+    Ok(())
+}
