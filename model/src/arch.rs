@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 
@@ -64,11 +65,11 @@ impl Arch {
     /// Refuses a well-formed name that no GPU has, such as `sm_91`, unless a GPU in `present`
     /// reports it. Apply it to what people type.
     pub fn check_exists(self, present: &[Arch]) -> Result<Self, ArchError> {
-        let siblings = || {
-            let known = Self::known_names().filter_map(Self::parse);
-            known.filter(move |arch| arch.vendor == self.vendor)
-        };
-        let newest = siblings().last().map_or(0, |arch| arch.number);
+        // Parsed once: a suite may name an architecture in each of a million tests.
+        static ALL: LazyLock<Vec<Arch>> =
+            LazyLock::new(|| Arch::known_names().filter_map(Arch::parse).collect());
+        let siblings = || ALL.iter().copied().filter(move |arch| arch.vendor == self.vendor);
+        let newest = siblings().next_back().map_or(0, |arch| arch.number);
         // Far beyond the newest is a slip of the finger (`sm_900`), not next year's card.
         let plausible_successor = newest + 1..=newest + newest * 2 / 3;
         if present.contains(&self)

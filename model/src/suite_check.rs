@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Arch, Command, FieldError, LoaderKey, Span, Suite, Test, Vendor, limits};
+use crate::{
+    Arch, Command, Discover, FieldError, LoaderKey, Pattern, Span, Suite, Test, Vendor, limits,
+};
 
 /// The variables that choose a process's GPUs. gpulane sets them, so a suite may not.
 pub const MASK_VARIABLES: [&str; 4] =
@@ -18,6 +20,7 @@ impl Suite {
         check_name(&self.name, limits::LABEL_BYTES).map_err(|e| e.in_key("name"))?;
         check_archs(&self.archs, present)?;
         check_process_options(self.timeout, self.cwd.as_deref(), &self.env)?;
+        check_patterns([&self.pass_pattern, &self.fail_pattern, &self.skip_pattern])?;
         for name in self.features.keys() {
             check_feature_name(name).map_err(|e| e.in_key(name).in_key("features"))?;
         }
@@ -34,7 +37,8 @@ impl Suite {
         }
         for (index, rule) in self.discover.iter().enumerate() {
             let sample = rule.test("sample".into(), Command::Shell("sample".into()));
-            self.check_test(&sample, present).map_err(|e| e.in_item("discover", index))?;
+            (check_rule(rule).and_then(|()| self.check_test(&sample, present)))
+                .map_err(|e| e.in_item("discover", index))?;
         }
         Ok(())
     }
@@ -44,8 +48,9 @@ impl Suite {
         check_command(&test.command).map_err(|e| e.in_key("command"))?;
         check_archs(&test.archs, present)?;
         check_process_options(test.timeout, test.cwd.as_deref(), &test.env)?;
+        check_patterns([&test.pass_pattern, &test.fail_pattern, &test.skip_pattern])?;
         let most = limits::GPUS_PER_TEST;
-        ensure(test.gpus.unwrap_or(1) <= most, || format!("a test can have at most {most} GPUs"))
+        ensure(test.gpus.unwrap_or(1) <= most, || format!("is over the limit; use at most {most}"))
             .map_err(|e| e.in_key("gpus"))?;
         check_no_nul(test.reference_output.as_deref().unwrap_or_default())
             .map_err(|e| e.in_key("reference_output"))?;
@@ -104,12 +109,53 @@ pub(crate) fn check_timeout(timeout: Option<Span>) -> Checked {
     .map_err(|e| e.in_key("timeout"))
 }
 
+/// In double quotes `\b` is a backspace, and a `fail_pattern` that holds one would never match.
+fn check_patterns(patterns: [&Option<Pattern>; 3]) -> Checked {
+    for (key, pattern) in ["pass_pattern", "fail_pattern", "skip_pattern"].iter().zip(patterns) {
+        ensure(
+            pattern.as_ref().is_none_or(|pattern| !pattern.as_str().contains('\x08')),
+            || r"in double quotes \b is a backspace; write \\b, or in TOML use 'single quotes'",
+        )
+        .map_err(|e| e.in_key(key))?;
+    }
+    Ok(())
+}
+
+fn check_rule(rule: &Discover) -> Checked {
+    check_glob_path(&rule.path).map_err(|e| e.in_key("path"))?;
+    check_text(&rule.prefix, limits::LABEL_BYTES).map_err(|e| e.in_key("prefix"))?;
+    for (index, glob) in rule.exclude.iter().enumerate() {
+        check_glob(glob).map_err(|e| e.in_item("exclude", index))?;
+    }
+    for (index, word) in rule.args.iter().enumerate() {
+        check_no_nul(word).map_err(|e| e.in_item("args", index))?;
+    }
+    Ok(())
+}
+
+fn check_glob_path(path: &str) -> Checked {
+    ensure(!path.trim().is_empty(), || "is empty; write it like \"build/{arch}/*_test\"")?;
+    check_text(path, 4096)?;
+    ensure(!path.contains('\\'), || "holds a backslash; write paths with /")?;
+    check_glob(path)?;
+    path.split('/').flat_map(|name| name.split("{arch}")).try_for_each(check_glob)
+}
+
+fn check_glob(glob: &str) -> Checked {
+    ensure(
+        glob::Pattern::new(glob).is_ok(),
+        || "is not a valid glob; close each [, and let ** stand alone, as in tests/**/*.sh",
+    )
+}
+
 fn check_feature_name(name: &str) -> Checked {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.+-".contains(c));
     ensure(
         plain && name.starts_with(|c: char| c.is_ascii_alphabetic()),
         || "a feature's name starts with a letter and holds letters, digits and _ . + -",
     )?;
+    // A version may end in letters, so a misplaced `timeout = "60s"` would pass for one.
+    ensure(name != "timeout", || "is not a feature; move it above [features]")?;
     let taken = name.parse::<Vendor>().is_ok() || name.parse::<Arch>().is_ok();
     ensure(!taken && !name.eq_ignore_ascii_case("sm"), || "is built in; choose another name")
 }
@@ -128,7 +174,10 @@ fn check_process_options(
 }
 
 fn check_variable(name: &str, value: &str) -> Checked {
-    ensure(!name.is_empty() && !name.contains(['=', '\0']), || "is not a variable's name")?;
+    ensure(
+        !name.is_empty() && !name.contains(['=', '\0']),
+        || "is not a variable's name; write it like NAME = \"value\"",
+    )?;
     ensure(!MASK_VARIABLES.contains(&name), || leaves_its_gpu(name))?;
     check_no_nul(value)
 }
@@ -141,7 +190,10 @@ fn leaves_its_gpu(variable: &str) -> String {
 }
 
 fn check_words(words: &[String]) -> Checked {
-    ensure(words.first().is_some_and(|program| !program.is_empty()), || "names no program")?;
+    ensure(
+        words.first().is_some_and(|program| !program.is_empty()),
+        || "names no program; begin the list with one",
+    )?;
     words.iter().try_for_each(|word| check_no_nul(word))?;
     check_leading_assignments(words.iter().map(String::as_str))
 }
@@ -150,7 +202,7 @@ fn check_command(command: &Command) -> Checked {
     match command {
         Command::Words(words) => check_words(words),
         Command::Shell(line) => {
-            ensure(!line.trim().is_empty(), || "is empty")?;
+            ensure(!line.trim().is_empty(), || "is empty; write the command to run")?;
             check_no_nul(line)?;
             let mut steps = line.split([';', '&', '|', '\n']);
             steps.try_for_each(|step| check_leading_assignments(step.split_whitespace()))
