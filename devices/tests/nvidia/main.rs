@@ -1,0 +1,49 @@
+//! The NVIDIA path, against the fake libraries in `../fakes`.
+//!
+//! Libraries are chosen when a process starts, and helpers are the running executable. So this
+//! test has a `main` of its own, and starts itself again to play the part of gpulane.
+
+mod discovery;
+mod host;
+mod masks;
+mod program;
+mod warm;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+
+macro_rules! trials {
+    ($($module:ident::$test:ident,)+) => {
+        vec![$(Trial::test(concat!(stringify!($module), "::", stringify!($test)), || {
+            $module::$test();
+            Ok(())
+        })),+]
+    };
+}
+
+fn main() -> ExitCode {
+    let first = std::env::args().nth(1).unwrap_or_default();
+    if let Some(code) = gpulane_devices::helper_main(&first).or_else(|| program::main(&first)) {
+        return code;
+    }
+    // A test that is missing here is dead code, which the compiler reports.
+    let trials = trials![
+        discovery::cards_are_listed_in_pci_order_without_calling_cuda,
+        discovery::mig_instances_stand_in_for_their_card,
+        discovery::cards_that_cannot_be_used_say_why_and_the_others_work,
+        discovery::a_card_that_refuses_optional_queries_is_used,
+        discovery::a_driver_that_fails_or_hangs_gives_a_note,
+        discovery::a_card_that_hangs_is_given_up_alone,
+        discovery::a_simulation_never_touches_the_driver,
+        masks::cuda_is_not_asked_where_the_order_is_known,
+        masks::cuda_is_asked_what_indices_mean_elsewhere,
+        masks::no_gpu_is_guessed_when_cuda_cannot_be_asked,
+        masks::uuids_name_mig_instances,
+        masks::an_index_is_pinned_only_where_it_is_certain,
+        warm::the_holder_is_pinned_detached_and_reaped,
+        warm::the_holder_ends_with_a_killed_owner_even_inside_a_hung_driver,
+        warm::only_real_nvidia_gpus_are_warmed,
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
