@@ -1,6 +1,6 @@
 //! The GPUs that discovery finds.
 
-use gpulane_model::{Arch, DeviceId, Vendor};
+use gpulane_model::{Arch, Card, DeviceId, Vendor};
 use serde::{Deserialize, Serialize};
 
 /// A GPU, MIG instance or AMD partition that can run tests.
@@ -33,10 +33,8 @@ pub(crate) enum Address {
 }
 
 impl Gpu {
-    /// CUDA may show a process only one of the MIG instances that it is given, and no whole card
-    /// beside it, so these cannot serve a test that needs several GPUs.
-    pub fn is_mig_instance(&self) -> bool {
-        self.id.as_str().starts_with("MIG-")
+    pub fn card(&self) -> Card {
+        Card::new(&self.id, self.arch, self.memory_mib)
     }
 }
 

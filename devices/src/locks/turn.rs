@@ -1,0 +1,92 @@
+//! Waiting one's turn. Nothing here blocks: blocking on one GPU would idle its siblings.
+
+use std::time::{Duration, Instant};
+
+use gpulane_model::DeviceId;
+
+use super::ticket::{Ticket, leave_to_older_waiters};
+use super::{Lane, LockError, LockFolder, Share};
+
+/// `count` of the GPUs in `accepted`, all at once.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Want {
+    /// Each with its memory in MiB, or 0 if that is not known.
+    pub accepted: Vec<(DeviceId, u32)>,
+    pub count: usize,
+    pub share: Share,
+}
+
+#[derive(Debug)]
+pub enum Turn {
+    Granted(Vec<Lane>),
+    /// The caller's own tests are all that stands in the way.
+    AfterOwnTests,
+    /// Other processes hold too many of the GPUs, or came first. Ask again after this long.
+    AfterOthers(Duration),
+}
+
+/// Keeps a place in the host's queue from one [`Waiter::try_take`] to the next.
+#[derive(Debug)]
+pub struct Waiter {
+    folder: LockFolder,
+    want: Want,
+    waiting: Option<(Ticket, Instant)>,
+}
+
+impl Waiter {
+    pub fn new(folder: &LockFolder, mut want: Want) -> Self {
+        // Two processes that take several in the same order cannot each get half.
+        want.accepted.sort();
+        Self { folder: folder.clone(), want, waiting: None }
+    }
+
+    /// Takes the GPUs, or takes none. `in_own_use` are GPUs that the caller cannot use just now
+    /// because of its own tests.
+    pub fn try_take(&mut self, in_own_use: impl Fn(&DeviceId) -> bool) -> Result<Turn, LockError> {
+        let Want { accepted, count, share } = &self.want;
+        let (own, mut candidates): (Vec<_>, Vec<_>) =
+            accepted.iter().partition(|(gpu, _)| in_own_use(gpu));
+        if let Some((ticket, _)) = &mut self.waiting {
+            ticket.keep_fresh();
+        }
+        if candidates.is_empty() {
+            return Ok(Turn::AfterOwnTests);
+        }
+        let ticket = self.waiting.as_ref().map(|(ticket, _)| ticket);
+        let not_own = candidates.len();
+        leave_to_older_waiters(&self.folder, ticket, &mut candidates, |(gpu, _)| gpu)?;
+
+        let mut lanes = Vec::new();
+        for (gpu, memory_mib) in candidates {
+            lanes.extend(Lane::try_take(&self.folder, gpu, *memory_mib, *share)?);
+            if lanes.len() == *count {
+                self.waiting = None;
+                return Ok(Turn::Granted(lanes));
+            }
+        }
+        let free = lanes.len();
+        lanes.into_iter().for_each(Lane::release);
+        // A ticket also keeps the GPUs that are already free from going to later arrivals.
+        if self.waiting.is_none() {
+            let ticket = Ticket::file(&self.folder, accepted.iter().map(|(gpu, _)| gpu))?;
+            self.waiting = Some((ticket, Instant::now()));
+        }
+        if free == not_own || (*count > 1 && free + own.len() >= *count) {
+            return Ok(Turn::AfterOwnTests);
+        }
+        // Prompt after a short wait, and cheap in a long one.
+        let pause =
+            (self.waited() / 100).clamp(Duration::from_millis(1), Duration::from_millis(20));
+        Ok(Turn::AfterOthers(pause))
+    }
+
+    /// How long this waiter has held its place.
+    pub fn waited(&self) -> Duration {
+        self.waiting.as_ref().map_or(Duration::ZERO, |(_, since)| since.elapsed())
+    }
+
+    /// Gives up the place. Call it whenever the GPUs are no longer wanted.
+    pub fn leave(&mut self) {
+        self.waiting = None;
+    }
+}
