@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::text_form::word_enum;
-use crate::{Arch, DeviceId, Vendor};
+use crate::{Arch, Card, DeviceId, Vendor};
 
 word_enum! {
     DeviceState, "device state" {
@@ -34,4 +34,10 @@ pub struct Device {
     pub driver: Option<String>,
     pub lock_file: String,
     pub simulated: bool,
+}
+
+impl Device {
+    pub fn card(&self) -> Option<Card> {
+        Some(Card::new(&self.id, self.arch?, self.memory_mib))
+    }
 }

@@ -29,6 +29,7 @@ macro_rules! row_id {
 }
 
 row_id!(RunId);
+row_id!(TokenId);
 row_id!(
     /// One connection of a worker, and so one lease. A worker that reconnects gets a new id.
     WorkerId

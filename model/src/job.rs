@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::text_form::is_default;
-use crate::{Arch, Command, LoaderKey, Pattern, Pin};
+use crate::{Arch, Command, DeviceId, LoaderKey, Pattern, Pin, Shipment};
 
 /// What all jobs of a run have in common, kept once so that a job's size is its own.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -22,6 +22,8 @@ pub struct RunContext {
     pub checks: Checks,
     /// How long to wait for a GPU that others hold.
     pub wait_ms: u64,
+    pub priority: i32,
+    pub shipment: Option<Shipment>,
 }
 
 /// A job's own process. `{arch}` still stands in its text.
@@ -86,16 +88,32 @@ impl Checks {
     }
 }
 
+/// What decides whether a GPU will do for a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Card {
+    pub arch: Arch,
+    /// 0 if it is not known, and then it is taken to be enough.
+    pub memory_mib: u32,
+    /// CUDA may show a process only one MIG instance, so they never make up a set.
+    pub is_mig_instance: bool,
+}
+
+impl Card {
+    pub fn new(id: &DeviceId, arch: Arch, memory_mib: u32) -> Self {
+        Self { arch, memory_mib, is_mig_instance: id.as_str().starts_with("MIG-") }
+    }
+}
+
 impl Need {
-    /// Whether a GPU of this architecture with that much memory will do. 0 means not known.
-    pub fn accepts_memory(&self, memory_mib: u32) -> bool {
-        memory_mib == 0 || memory_mib >= self.memory_mib
+    pub fn accepts(&self, card: Card) -> bool {
+        card.arch == self.arch
+            && (card.memory_mib == 0 || card.memory_mib >= self.memory_mib)
+            && !(card.is_mig_instance && self.gpus > 1)
     }
 
     /// Whether a host with these GPUs can ever run the job.
-    pub fn fits(&self, gpus: impl IntoIterator<Item = (Arch, u32)>) -> bool {
-        let suitable = |&(arch, mib): &(Arch, u32)| arch == self.arch && self.accepts_memory(mib);
-        gpus.into_iter().filter(suitable).count() >= self.gpus.max(1) as usize
+    pub fn fits(&self, cards: impl IntoIterator<Item = Card>) -> bool {
+        cards.into_iter().filter(|card| self.accepts(*card)).count() >= self.gpus.max(1) as usize
     }
 }
 

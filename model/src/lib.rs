@@ -1,10 +1,14 @@
 //! gpulane's vocabulary, wire types and pure rules. Nothing here does I/O or reads a clock.
 
+mod access;
 mod arch;
+mod artifact;
 mod condition;
 mod device;
+pub mod fair_share;
 mod feature;
 mod field;
+mod fleet;
 mod ids;
 mod job;
 pub mod limits;
@@ -20,16 +24,19 @@ mod suite_check;
 mod text_form;
 mod verdict;
 
+pub use access::{Role, Token};
 pub use arch::{Arch, ArchError, Vendor};
+pub use artifact::{Attachment, Digest, Entry, EntryKind, Manifest, Shipment};
 pub use condition::{Condition, ConditionError};
 pub use device::{Device, DeviceState};
 pub use feature::{Feature, Features};
 pub use field::{FieldError, FieldPath, Step, closest};
-pub use ids::{AttemptId, DeviceId, RunId, WorkerId};
-pub use job::{Checks, Need, Process, RunContext};
+pub use fleet::{FleetDevice, QueueEntry, RunningTest, WaitCause, WorkerInfo};
+pub use ids::{AttemptId, DeviceId, RunId, TokenId, WorkerId};
+pub use job::{Card, Checks, Need, Process, RunContext};
 pub use pattern::{Pattern, PatternError};
-pub use plan::{Plan, PlannedJob, PlannedTest, SkippedTest};
-pub use report::{Attempt, Log, Report, TestResult};
+pub use plan::{DecidedTest, Plan, PlannedJob, PlannedTest};
+pub use report::{Attempt, Log, Page, Progress, Report, ResultFilter, RunFilter, TestResult};
 pub use request::{Origin, RunRequest, Selection};
 pub use run::{ArchSummary, Counts, Run, RunStatus};
 pub use span::{Span, SpanError};

@@ -8,6 +8,7 @@ pub const ARCHS: usize = 64;
 pub const TEST_NAME_BYTES: usize = 1024;
 /// Suite and variant names, revisions, branches and labels.
 pub const LABEL_BYTES: usize = 200;
+pub const LABELS: usize = 32;
 pub const GPUS_PER_TEST: u32 = 64;
 pub const RETRIES: u32 = 100;
 pub const CONDITION_BYTES: usize = 500;
@@ -17,3 +18,11 @@ pub const REFERENCE_BYTES: u64 = 64 << 20;
 pub const LOG_BYTES: usize = 1 << 20;
 /// Attempts lost to the infrastructure before a test is `errored`.
 pub const LOSSES: u32 = 3;
+/// Items in one page of runs or results.
+pub const PAGE: u32 = 5000;
+pub const SHIPPED_FILES: usize = 500_000;
+/// One shipped file or attachment.
+pub const FILE_BYTES: u64 = 16 << 30;
+pub const ATTACHMENTS: usize = 100;
+/// All of one attempt's attachments together.
+pub const ATTACHMENT_BYTES: u64 = 256 << 20;

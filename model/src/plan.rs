@@ -1,14 +1,14 @@
 //! From a request to jobs: select, name, and apply each test's conditions.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use regex::Regex;
 
 use crate::suite_check::{ensure, too_many_tests};
 use crate::{
-    Arch, Checks, Features, FieldError, Need, Origin, Process, RunContext, RunRequest, Suite, Test,
-    limits,
+    Arch, Card, Checks, Features, FieldError, Need, Origin, Process, RunContext, RunRequest,
+    Selection, Suite, Test, Verdict, limits,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -20,11 +20,13 @@ pub struct Plan {
     pub origin: Option<Origin>,
     pub archs: Vec<Arch>,
     pub retries: u32,
+    pub labels: Vec<String>,
+    pub simulated: Option<bool>,
     /// Some of the suite's tests were left out on purpose.
     pub partial: bool,
     pub context: RunContext,
     pub jobs: Vec<PlannedJob>,
-    pub skipped: Vec<SkippedTest>,
+    pub decided: Vec<DecidedTest>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -41,10 +43,12 @@ pub struct PlannedTest {
     pub expect_failure: bool,
 }
 
+/// A test whose verdict is known without running it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SkippedTest {
+pub struct DecidedTest {
     pub name: Arc<str>,
     pub arch: Arch,
+    pub verdict: Verdict,
     pub reason: String,
 }
 
@@ -57,28 +61,30 @@ impl Plan {
             .map_err(|e| e.in_key("archs"))?;
         let filter = request.filter.as_deref().map(Regex::new).transpose();
         let filter = filter.map_err(|e| FieldError::new(e).in_key("filter"))?;
-        let only: Option<HashSet<(&str, Arch)>> = (request.only.as_ref())
-            .map(|only| only.iter().map(|one| (one.test.as_str(), one.arch)).collect());
+        let key = |one: Selection| (one.test.into(), one.arch);
+        let mut only: Option<BTreeSet<(Arc<str>, Arch)>> =
+            request.only.take().map(|only| only.into_iter().map(key).collect());
         let timeout = request.timeout.or(request.suite.timeout);
         let timeout = timeout.unwrap_or(RunRequest::DEFAULT_TIMEOUT);
 
-        let mut tests = std::mem::take(&mut request.suite.test);
-        number_repeated_names(&mut tests);
-        let (mut jobs, mut skipped) = (Vec::new(), Vec::new());
+        let tests = std::mem::take(&mut request.suite.test);
+        let mut names = Names::of(&tests);
+        let features = &request.suite.features;
+        let (mut jobs, mut decided) = (Vec::new(), Vec::new());
         for test in tests {
-            if filter.as_ref().is_some_and(|filter| !filter.is_match(&test.name)) {
-                continue;
-            }
-            let name: Arc<str> = test.name.as_str().into();
             let process = Arc::new(process_of(&test, timeout.as_ms()));
-            let selected = |arch: &&Arch| {
-                (test.archs.is_empty() || test.archs.contains(arch))
-                    && only.as_ref().is_none_or(|only| only.contains(&(&*name, **arch)))
-            };
-            for &arch in archs.iter().filter(selected) {
-                let (name, features) = (name.clone(), &request.suite.features);
+            for &arch in
+                archs.iter().filter(|arch| test.archs.is_empty() || test.archs.contains(arch))
+            {
+                let name = names.next(&test.name, arch);
+                let is_selected =
+                    only.as_mut().is_none_or(|only| only.remove(&(name.clone(), arch)))
+                        && filter.as_ref().is_none_or(|filter| filter.is_match(&name));
+                if !is_selected {
+                    continue;
+                }
                 if let Some(reason) = reason_to_skip(&test, arch, features) {
-                    skipped.push(SkippedTest { name, arch, reason });
+                    decided.push(DecidedTest { name, arch, verdict: Verdict::Skipped, reason });
                     continue;
                 }
                 let expect_failure = test.xfail.iter().any(|when| when.holds(arch, features));
@@ -93,11 +99,17 @@ impl Plan {
                     tests: vec![PlannedTest { name, expect_failure }],
                 });
             }
-            let count = jobs.len() + skipped.len();
+            let count = jobs.len() + decided.len();
             ensure(count <= limits::TESTS, || {
                 format!("counted once for each architecture, {}", too_many_tests(count))
             })
             .map_err(|e| e.in_key("test").in_key("suite"))?;
+        }
+
+        // Leaving it out quietly would let a rerun pass without its failure.
+        if let Some((name, arch)) = only.as_ref().and_then(BTreeSet::first) {
+            let message = format!("the suite has no test `{name}` on {arch}");
+            return Err(FieldError::new(message).in_key("only"));
         }
 
         let wait_ms = request.wait.unwrap_or(RunRequest::DEFAULT_WAIT).as_ms();
@@ -109,33 +121,78 @@ impl Plan {
             origin: request.origin,
             archs,
             retries: request.retries,
+            labels: request.labels,
+            simulated: request.simulated,
             partial: filter.is_some() || only.is_some(),
-            context: context_of(request.suite, request.root, wait_ms),
+            context: RunContext {
+                root: request.root,
+                wait_ms,
+                priority: request.priority,
+                shipment: request.shipment,
+                ..context_of(request.suite)
+            },
             jobs,
-            skipped,
+            decided,
         })
+    }
+
+    /// For a run on one host, with these GPUs: what they cannot run ends `errored` at once.
+    pub fn confine_to(&mut self, gpus: &[Card]) {
+        for job in self.jobs.extract_if(.., |job| !job.need.fits(gpus.iter().copied())) {
+            let reason = format!("needs {}, but this host has {}", job.need, describe_gpus(gpus));
+            self.decided.extend(job.tests.into_iter().map(|test| DecidedTest {
+                name: test.name,
+                arch: job.need.arch,
+                verdict: Verdict::Errored,
+                reason: reason.clone(),
+            }));
+        }
     }
 }
 
-/// A repeated name is another test, not a retry: the second `t` becomes `t #2`.
-fn number_repeated_names(tests: &mut [Test]) {
-    let mut last_number: HashMap<&str, u32> = tests.iter().map(|t| (t.name.as_str(), 0)).collect();
-    if last_number.len() == tests.len() {
-        return;
+/// `2 x sm_90 (81559 MiB), 1 x gfx942`
+fn describe_gpus(gpus: &[Card]) -> String {
+    let kinds = gpus.chunk_by(|a, b| a == b).map(|same| {
+        let Card { arch, memory_mib, is_mig_instance } = same[0];
+        let kind = if is_mig_instance { " MIG instance" } else { "" };
+        let size = if memory_mib > 0 { format!(" ({memory_mib} MiB)") } else { String::new() };
+        format!("{} x {arch}{kind}{size}", same.len())
+    });
+    kinds.collect::<Vec<_>>().join(", ")
+}
+
+/// A repeated name is another test, not a retry: the second `t` on an architecture is `t #2`.
+struct Names {
+    written: HashSet<Arc<str>>,
+    repeated: HashSet<Arc<str>>,
+    last_number: HashMap<(Arc<str>, Arch), u32>,
+}
+
+impl Names {
+    fn of(tests: &[Test]) -> Self {
+        let mut written = HashSet::with_capacity(tests.len());
+        let repeated =
+            tests.iter().filter_map(|test| written.replace(test.name.as_str().into())).collect();
+        Self { written, repeated, last_number: HashMap::new() }
     }
-    let mut renamed = Vec::new();
-    for (index, test) in tests.iter().enumerate() {
-        let mut number = last_number[test.name.as_str()] + 1;
-        if number > 1 {
-            while last_number.contains_key(format!("{} #{number}", test.name).as_str()) {
-                number += 1;
-            }
-            renamed.push((index, number));
+
+    /// Call it for every test in the suite's order, selected or not, so that a name is the same in
+    /// every run.
+    fn next(&mut self, written: &str, arch: Arch) -> Arc<str> {
+        let written = self.written.get(written).cloned().unwrap_or_else(|| written.into());
+        if !self.repeated.contains(&written) {
+            return written;
         }
-        last_number.insert(&test.name, number);
-    }
-    for (index, number) in renamed {
-        tests[index].name += &format!(" #{number}");
+        let number = self.last_number.entry((written.clone(), arch)).or_default();
+        loop {
+            *number += 1;
+            let numbered = format!("{written} #{number}");
+            if *number == 1 {
+                return written;
+            } else if !self.written.contains(numbered.as_str()) {
+                return numbered.into();
+            }
+        }
     }
 }
 
@@ -163,12 +220,12 @@ fn process_of(test: &Test, default_timeout_ms: u64) -> Process {
     }
 }
 
-fn context_of(suite: Suite, root: Option<String>, wait_ms: u64) -> RunContext {
+fn context_of(suite: Suite) -> RunContext {
     let Suite { skip_exit_code, pass_pattern, fail_pattern, skip_pattern, .. } = suite;
     let checks =
         Checks { skip_exit_code, pass_pattern, fail_pattern, skip_pattern, reference_output: None };
     let Suite { cwd, env, pin, loader, .. } = suite;
-    RunContext { root, cwd, env, pin, loader, checks, wait_ms }
+    RunContext { cwd, env, pin, loader, checks, ..RunContext::default() }
 }
 
 #[cfg(test)]
@@ -204,7 +261,7 @@ mod tests {
         assert_eq!(jobs(&plan), ["a@sm_90", "b@sm_90", "b@gfx942"]);
         let expected: Vec<bool> = plan.jobs.iter().map(|job| job.tests[0].expect_failure).collect();
         assert_eq!(expected, [false, false, true]);
-        let reasons: Vec<&str> = plan.skipped.iter().map(|skip| skip.reason.as_str()).collect();
+        let reasons: Vec<&str> = plan.decided.iter().map(|skip| skip.reason.as_str()).collect();
         assert_eq!(reasons, ["requires nvidia", "unsupported on amd"]);
     }
 
@@ -215,6 +272,26 @@ mod tests {
         assert_eq!(jobs(&all), ["t@sm_90", "t #3@sm_90", "t #2@sm_90", "t #4@sm_90"]);
         let one = plan(tests, json!({"archs": ["sm_90"], "filter": "#4$"}));
         assert_eq!((jobs(&one), one.partial), (vec!["t #4@sm_90".to_owned()], true));
+    }
+
+    #[test]
+    fn a_name_is_not_repeated_by_a_test_of_another_architecture() {
+        let on = |arch| json!({"name": "t", "command": "true", "archs": [arch]});
+        assert_eq!(
+            jobs(&plan(json!([on("sm_90"), on("gfx942")]), json!({}))),
+            ["t@sm_90", "t@gfx942"]
+        );
+    }
+
+    #[test]
+    fn mig_instances_never_make_up_a_set() {
+        let tests =
+            json!([{"name": "one", "command": "t"}, {"name": "two", "command": "t", "gpus": 2}]);
+        let mut plan = plan(tests, json!({"archs": ["sm_90"]}));
+        plan.confine_to(&[Card::new(&crate::DeviceId::new("MIG-1"), Arch::nvidia(9, 0), 9984); 2]);
+        assert_eq!(jobs(&plan), ["one@sm_90"]);
+        let reason = "needs 2 sm_90 GPUs, but this host has 2 x sm_90 MIG instance (9984 MiB)";
+        assert_eq!((plan.decided[0].verdict, &*plan.decided[0].reason), (Verdict::Errored, reason));
     }
 
     #[test]

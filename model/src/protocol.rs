@@ -6,13 +6,22 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Arch, AttemptId, Device, DeviceId, Log, Need, Outcome, Process, RunContext, RunId, WorkerId,
+    Arch, Attachment, AttemptId, Device, DeviceId, Log, Need, Outcome, Process, RunContext, RunId,
+    WorkerId,
 };
+
+/// Goes up with every change that the other side would misread. Both must have the same.
+pub const VERSION: u32 = 1;
 
 /// Worker to server, once for each lease.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Hello {
+    /// The worker's [`VERSION`].
+    pub protocol: u32,
+    /// The worker's release, for people.
+    pub version: String,
     pub host: String,
+    pub labels: Vec<String>,
     pub simulated: bool,
     pub devices: Vec<Device>,
 }
@@ -37,6 +46,8 @@ pub struct SyncRequest {
     /// Jobs that the worker gives back unstarted.
     pub returned: Vec<AttemptId>,
     pub running: Vec<RunningJob>,
+    /// GPUs that the worker is waiting for, because other processes hold their locks.
+    pub blocked: Vec<DeviceId>,
     pub demand: Vec<Demand>,
     /// The runs whose context the worker holds.
     pub runs: Vec<RunId>,
@@ -48,26 +59,24 @@ pub struct RunningJob {
     pub devices: Vec<DeviceId>,
 }
 
-/// How much work a worker wants for one architecture's GPUs, or for its host-only steps.
+/// What a worker holds for one architecture's GPUs, or for its host-only steps.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Demand {
     pub arch: Arch,
     pub host_only: bool,
     /// How many jobs it can run at once.
     pub slots: u32,
-    /// Its queued and running jobs, by run.
     pub held: Vec<Holding>,
-    /// At least this many, to fill idle slots.
-    pub least_jobs: u32,
-    pub most_jobs: u32,
-    /// Predicted work to fill the queue behind the slots.
-    pub work_ms: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Holding {
     pub run: RunId,
-    pub jobs: u32,
+    pub priority: i32,
+    pub running: u32,
+    pub queued: u32,
+    /// The predicted duration of the queued jobs.
+    pub queued_ms: u64,
 }
 
 /// Server to worker. It acknowledges the request's reports, which are committed.
@@ -80,6 +89,8 @@ pub struct SyncReply {
     pub assignments: Vec<Assignment>,
     /// Those of the request's `runs` that are over. Their jobs must stop.
     pub ended: Vec<RunId>,
+    /// All of the worker's GPUs that must start nothing.
+    pub drained: Vec<DeviceId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -118,6 +129,8 @@ pub struct CaseReport {
     pub notes: Vec<String>,
     pub output_bytes: u64,
     pub log: Log,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
 }
 
 impl CaseReport {
@@ -133,6 +146,7 @@ impl CaseReport {
             notes: vec![note],
             output_bytes: 0,
             log: Log::default(),
+            attachments: Vec::new(),
         }
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::text_form::base64_bytes;
-use crate::{Arch, DeviceId, Outcome, Run, Verdict};
+use crate::{Arch, Attachment, DeviceId, Outcome, Run, RunId, RunStatus, Verdict};
 
 /// A run with all of its results: what `--json` writes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -43,6 +43,8 @@ pub struct Attempt {
     pub notes: Vec<String>,
     /// How much the test printed. The stored log may be shorter.
     pub output_bytes: u64,
+    /// Files that the test left in its output folder.
+    pub attachments: Vec<Attachment>,
     /// It arrived after the test was given to another worker or cancelled, and changed no verdict.
     pub late: bool,
 }
@@ -52,7 +54,63 @@ pub struct Attempt {
 #[schema(value_type = String, format = Byte)]
 pub struct Log(#[serde(with = "base64_bytes")] pub Vec<u8>);
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `after` (results) or `before` (runs) for the next page. Null on the last one.
+    pub next: Option<i64>,
+}
+
+/// A run as it stands, and the results that a follower has not seen.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Progress {
+    pub run: Run,
+    pub results: Vec<TestResult>,
+    /// The run has ended, and no result comes after these.
+    pub is_last: bool,
+}
+
+/// Selects runs, newest first.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RunFilter {
+    pub suite: Option<String>,
+    pub branch: Option<String>,
+    pub status: Option<RunStatus>,
+    /// Only runs older than this one.
+    pub before: Option<RunId>,
+    /// 100 by default.
+    #[param(minimum = 1, maximum = 5000)]
+    pub limit: Option<u32>,
+}
+
+/// Selects a run's results, in the order that their verdicts were reached.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ResultFilter {
+    pub arch: Option<Arch>,
+    pub verdict: Option<Verdict>,
+    /// Only verdicts that keep a run from being green (true), or only the others (false).
+    pub blocking: Option<bool>,
+    /// A test's exact name.
+    pub test: Option<String>,
+    /// Text that the name contains, in any letter case.
+    pub search: Option<String>,
+    /// Only results with a higher `sequence`.
+    pub after: Option<u32>,
+    /// 100 by default.
+    #[param(minimum = 1, maximum = 5000)]
+    pub limit: Option<u32>,
+}
+
 impl TestResult {
+    /// The order of reports, which is the same in every run.
+    pub fn by_name(&self, other: &Self) -> std::cmp::Ordering {
+        (&self.test, self.arch).cmp(&(&other.test, other.arch))
+    }
+
     /// The attempts that the verdict rests on.
     pub fn counted_attempts(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
         self.attempts.iter().filter(|attempt| !attempt.late)

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::suite_check::{check_archs, check_text, check_timeout, ensure};
-use crate::{Arch, FieldError, Span, Suite, limits};
+use crate::{Arch, FieldError, Shipment, Span, Suite, limits};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -30,7 +30,17 @@ pub struct RunRequest {
     pub branch: Option<String>,
     /// The folder on the workers that relative paths start from.
     pub root: Option<String>,
+    pub shipment: Option<Shipment>,
     pub origin: Option<Origin>,
+    /// A run gets GPUs only when no run of a higher priority can use them.
+    #[serde(default)]
+    #[schema(minimum = -100, maximum = 100)]
+    pub priority: i32,
+    /// Only workers that have all of these labels take its tests.
+    #[serde(default)]
+    pub labels: Vec<String>,
+    /// Whether to use simulated GPUs. By default, only if the server has never seen a real one.
+    pub simulated: Option<bool>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -45,8 +55,11 @@ pub struct Selection {
 #[serde(default, deny_unknown_fields)]
 pub struct Origin {
     pub suite_file: String,
-    /// The options of `gpulane run` that change a test's result.
-    pub options: Vec<String>,
+    pub features: Vec<String>,
+    pub timeout: Option<Span>,
+    pub simulate: Option<String>,
+    pub lock_dir: Option<String>,
+    pub ship: Option<String>,
 }
 
 impl RunRequest {
@@ -76,6 +89,12 @@ impl RunRequest {
         check_timeout(self.timeout)?;
         ensure(self.retries <= limits::RETRIES, || format!("at most {}", limits::RETRIES))
             .map_err(|e| e.in_key("retries"))?;
+        ensure(self.priority.unsigned_abs() <= 100, || "must be from -100 to 100")
+            .map_err(|e| e.in_key("priority"))?;
+        check_labels(&self.labels)?;
+        if let Some(shipment) = &self.shipment {
+            shipment.check().map_err(|e| e.in_key("shipment"))?;
+        }
         for (key, text, most_bytes) in [
             ("variant", Some(&self.variant), limits::LABEL_BYTES),
             ("revision", self.revision.as_ref(), limits::LABEL_BYTES),
@@ -88,4 +107,12 @@ impl RunRequest {
         ensure(self.root.as_ref().is_none_or(|root| root.starts_with('/')), || "must be absolute")
             .map_err(|e| e.in_key("root"))
     }
+}
+
+pub(crate) fn check_labels(labels: &[String]) -> Result<(), FieldError> {
+    ensure(labels.len() <= limits::LABELS, || format!("at most {}", limits::LABELS))
+        .map_err(|e| e.in_key("labels"))?;
+    labels.iter().enumerate().try_for_each(|(index, label)| {
+        check_text(label, limits::LABEL_BYTES).map_err(|e| e.in_item("labels", index))
+    })
 }

@@ -31,6 +31,9 @@ pub struct Run {
     pub simulated: bool,
     /// Some of the suite's tests were left out on purpose.
     pub partial: bool,
+    pub priority: i32,
+    /// The name of the token that submitted it. Null for a run without a server.
+    pub submitter: Option<String>,
     /// Times are milliseconds since 1970, UTC.
     pub created_at_ms: u64,
     pub started_at_ms: Option<u64>,

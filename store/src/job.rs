@@ -1,0 +1,97 @@
+//! A row of the `job` table.
+
+use std::sync::Arc;
+
+use gpulane_model::{AttemptId, RunId, TokenId, Tries, WorkerId};
+use serde::{Deserialize, Serialize};
+
+use crate::StoreError;
+use crate::database::Tx;
+use crate::sql::{Row, Sql, sql};
+
+#[derive(Debug)]
+pub(crate) struct Job {
+    /// With the fence of its latest hand-out.
+    pub attempt: AttemptId,
+    pub variant_id: i64,
+    pub predicted_ms: Option<u64>,
+    pub recalls: u32,
+    pub holder: Option<Holder>,
+    pub tests: Vec<OpenTest>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Holder {
+    pub worker: WorkerId,
+    pub token: Option<TokenId>,
+    pub host: String,
+}
+
+/// A test that has no verdict yet.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct OpenTest {
+    pub id: i64,
+    pub name: Arc<str>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub expect_failure: bool,
+    #[serde(flatten)]
+    pub tries: Tries,
+}
+
+impl Job {
+    /// `condition` follows `WHERE`.
+    pub async fn select(tx: &mut Tx, condition: Sql) -> Result<Vec<Self>, StoreError> {
+        let select = sql!(
+            "SELECT run_id, position, fence, variant_id, predicted_ms, recalls, tests,
+                    worker_id, token_id, host
+             FROM job LEFT JOIN worker ON worker.id = worker_id WHERE"
+        );
+        tx.all(select.then(condition)).await?.iter().map(Self::from_row).collect()
+    }
+
+    fn from_row(row: &Row) -> Result<Self, StoreError> {
+        let holder = match row.get("worker_id")? {
+            Some(worker) => {
+                Some(Holder { worker, token: row.get("token_id")?, host: row.get("host")? })
+            }
+            None => None,
+        };
+        Ok(Self {
+            attempt: attempt_id(row)?,
+            variant_id: row.get("variant_id")?,
+            predicted_ms: row.get("predicted_ms")?,
+            recalls: row.get("recalls")?,
+            holder,
+            tests: row.json("tests")?,
+        })
+    }
+
+    pub fn run(&self) -> RunId {
+        self.attempt.run
+    }
+
+    /// The jobs that these hand-outs were of, if they are still unfinished.
+    pub async fn of_attempts(tx: &mut Tx, attempts: &[AttemptId]) -> Result<Vec<Self>, StoreError> {
+        let mut jobs = Vec::new();
+        for condition in rows_of(attempts) {
+            jobs.extend(Self::select(tx, condition).await?);
+        }
+        Ok(jobs)
+    }
+}
+
+pub(crate) fn attempt_id(row: &Row) -> Result<AttemptId, StoreError> {
+    Ok(AttemptId { run: row.get("run_id")?, job: row.get("position")?, fence: row.get("fence")? })
+}
+
+/// Conditions that together select each of these attempts' jobs once.
+pub(crate) fn rows_of(attempts: &[AttemptId]) -> Vec<Sql> {
+    let mut keys: Vec<(RunId, u32)> = attempts.iter().map(|id| (id.run, id.job)).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    let chunks = keys.chunk_by(|a, b| a.0 == b.0).flat_map(|run| run.chunks(crate::sql::CHUNK));
+    let condition = |chunk: &[(RunId, u32)]| {
+        sql!("run_id = ? AND position IN", chunk[0].0).list(chunk.iter().map(|key| key.1))
+    };
+    chunks.map(condition).collect()
+}

@@ -1,0 +1,161 @@
+//! Why a server's jobs wait, and the deadline for those that nothing will ever run.
+
+use std::collections::HashMap;
+
+use gpulane_model::{Arch, Need, QueueEntry, RunId, Verdict, WaitCause};
+
+use crate::books::Books;
+use crate::database::Tx;
+use crate::job::Job;
+use crate::sql::{CHUNK, Sql, sql};
+use crate::{Store, StoreError, fleet};
+
+struct NeedRow {
+    run: RunId,
+    variant_id: i64,
+    need: Need,
+    suite: String,
+    priority: i32,
+    cause: WaitCause,
+    reason: String,
+    wait_ms: u64,
+    stuck_since_ms: Option<u64>,
+}
+
+impl Store {
+    /// The unfinished work of one run or of all, by priority and age.
+    pub async fn queue(&self, run: Option<RunId>) -> Result<Vec<QueueEntry>, StoreError> {
+        let mut tx = self.read().await?;
+        let count = "SELECT run_id, variant_id, gpus, memory_mib, count(*) AS jobs,
+                count(worker_id) AS assigned
+            FROM job GROUP BY run_id, variant_id, gpus, memory_mib";
+        let mut counts: HashMap<(RunId, i64, u32, u32), (u32, u32)> = HashMap::new();
+        for row in tx.all(sql!(count)).await? {
+            let key = (
+                row.get("run_id")?,
+                row.get("variant_id")?,
+                row.get("gpus")?,
+                row.get("memory_mib")?,
+            );
+            counts.insert(key, (row.get("jobs")?, row.get("assigned")?));
+        }
+        let mut top_priority: HashMap<Arch, i32> = HashMap::new();
+        let mut entries = Vec::new();
+        for mut row in needs(&mut tx).await? {
+            let key = (row.run, row.variant_id, row.need.gpus, row.need.memory_mib);
+            let Some(&(jobs, assigned)) = counts.get(&key) else { continue };
+            if !row.cause.is_stuck()
+                && *top_priority.entry(row.need.arch).or_insert(row.priority) > row.priority
+            {
+                row.cause = WaitCause::HigherPriority;
+                row.reason = row.cause.explain(row.need, &[]);
+            }
+            entries.push(QueueEntry {
+                run: row.run,
+                suite: row.suite,
+                priority: row.priority,
+                need: row.need,
+                waiting: jobs - assigned,
+                assigned,
+                cause: row.cause,
+                reason: row.reason,
+                gives_up_at_ms: row.stuck_since_ms.map(|since_ms| since_ms + row.wait_ms),
+            });
+        }
+        entries.retain(|entry| run.is_none_or(|run| run == entry.run));
+        Ok(entries)
+    }
+
+    /// Ends as `errored` the jobs that have been stuck for their run's whole wait. Says whether
+    /// there were any.
+    pub async fn give_up_on_stuck_jobs(&self) -> Result<bool, StoreError> {
+        let mut tx = self.read().await?;
+        let (rows, now_ms) = (needs(&mut tx).await?, tx.now_ms().await?);
+        drop(tx);
+        let mut gave_up = false;
+        for row in rows {
+            let stuck_since_ms = row.cause.is_stuck().then(|| row.stuck_since_ms.unwrap_or(now_ms));
+            if stuck_since_ms != row.stuck_since_ms {
+                let mut tx = self.write().await?;
+                tx.run(
+                    sql!("UPDATE need SET stuck_since_ms = ? WHERE", stuck_since_ms)
+                        .then(row.key()),
+                )
+                .await?;
+                tx.commit().await?;
+            }
+            if stuck_since_ms.is_some_and(|since_ms| now_ms >= since_ms + row.wait_ms) {
+                gave_up |= self.give_up(&row).await?;
+            }
+        }
+        Ok(gave_up)
+    }
+
+    async fn give_up(&self, row: &NeedRow) -> Result<bool, StoreError> {
+        let mut tx = self.write().await?;
+        let mut books = Books::open(&mut tx, vec![row.run]).await?;
+        let reason = format!("gave up after {}s: {}", row.wait_ms as f64 / 1000.0, row.reason);
+        loop {
+            let waiting = row.key().then(sql!("AND worker_id IS NULL LIMIT ?", CHUNK));
+            let jobs = Job::select(&mut tx, waiting).await?;
+            if jobs.is_empty() {
+                break;
+            }
+            jobs.iter().for_each(|job| books.decide(job, Verdict::Errored, &reason));
+            books.flush(&mut tx).await?;
+        }
+        let effects = books.close(&mut tx).await?;
+        if tx
+            .optional(sql!("SELECT position FROM job WHERE").then(row.key()).then(sql!("LIMIT 1")))
+            .await?
+            .is_none()
+        {
+            tx.run(sql!("DELETE FROM need WHERE").then(row.key())).await?;
+        }
+        tx.commit().await?;
+        Ok(effects.has_verdicts)
+    }
+}
+
+impl NeedRow {
+    /// Selects this row, or its jobs.
+    fn key(&self) -> Sql {
+        let key = "run_id = ? AND variant_id = ? AND gpus = ? AND memory_mib = ?";
+        sql!(key, self.run, self.variant_id, self.need.gpus, self.need.memory_mib)
+    }
+}
+
+async fn needs(tx: &mut Tx) -> Result<Vec<NeedRow>, StoreError> {
+    let select = "SELECT need.*, arch, suite, priority, labels, wait_ms, simulated, has_had_real_gpu
+        FROM need JOIN run ON run.id = run_id JOIN variant ON variant.id = variant_id CROSS JOIN fleet
+        ORDER BY priority DESC, run_id, variant_id, gpus, memory_mib";
+    let rows = tx.all(sql!(select)).await?;
+    if rows.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (workers, _) = fleet::workers(tx).await?;
+    let mut needs = Vec::with_capacity(rows.len());
+    for row in rows {
+        let need = Need {
+            arch: row.get("arch")?,
+            gpus: row.get("gpus")?,
+            memory_mib: row.get("memory_mib")?,
+        };
+        let labels: Vec<String> = row.json("labels")?;
+        let real_only = row.get::<bool>("has_had_real_gpu")?.then_some(false);
+        let simulated = row.get::<Option<bool>>("simulated")?.or(real_only);
+        let cause = WaitCause::of(need, &labels, simulated, &workers);
+        needs.push(NeedRow {
+            run: row.get("run_id")?,
+            variant_id: row.get("variant_id")?,
+            need,
+            suite: row.get("suite")?,
+            priority: row.get("priority")?,
+            cause,
+            reason: cause.explain(need, &labels),
+            wait_ms: row.get("wait_ms")?,
+            stuck_since_ms: row.get("stuck_since_ms")?,
+        });
+    }
+    Ok(needs)
+}
