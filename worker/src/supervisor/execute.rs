@@ -1,0 +1,185 @@
+//! One test, from its spawn until the last of its processes is reaped.
+
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal};
+
+use super::message::{Ending, Execution, Launch, receive};
+use super::output::Output;
+use super::signals::ChildSignals;
+use super::tree;
+
+/// Between SIGTERM and SIGKILL, for a test to print where it was.
+const TERMINATION_GRACE: Duration = Duration::from_millis(500);
+/// For helpers such as `tee`, which end a moment after the test.
+const LEAK_GRACE: Duration = Duration::from_millis(100);
+/// A process stuck in the driver may never die, and its test still needs a verdict.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// An error means that the lane is broken; the guard then clears up.
+pub(super) fn execute(
+    launch: &Launch,
+    worker: &UnixStream,
+    signals: &ChildSignals,
+) -> io::Result<Execution> {
+    let output = match Output::new(&launch.checks) {
+        Ok(output) => output,
+        Err(error) => return Ok(Execution::not_started(error.to_string())),
+    };
+    // We keep the write end, so the end of the test is told by its process and never by the pipe.
+    let (pipe, writer) = io::pipe()?;
+    rustix::io::ioctl_fionbio(&pipe, true)?;
+    let started = Instant::now();
+    let pid = match spawn(launch, &writer) {
+        Ok(pid) => pid,
+        Err(reason) => return Ok(Execution::not_started(reason)),
+    };
+
+    let mut test = RunningTest { pid, pipe, output, signals, has_processes: true };
+    let ending = test.watch(worker, started + Duration::from_millis(launch.timeout_ms));
+    let duration_ms = started.elapsed().as_millis() as u64;
+    let mut leaked = Vec::new();
+    if matches!(ending, Ending::TimedOut | Ending::Cancelled) {
+        tree::signal_children(Signal::TERM);
+        test.allow_to_end(TERMINATION_GRACE);
+    } else if !test.allow_to_end(LEAK_GRACE) {
+        leaked = tree::children().into_iter().map(|child| child.name).collect();
+    }
+    let survivors =
+        if test.has_processes { tree::kill_all(signals, KILL_PATIENCE) } else { Vec::new() };
+    test.read_rest();
+
+    let (output_bytes, log, findings) = test.output.finish();
+    Ok(Execution { ending, duration_ms, leaked, survivors, output_bytes, log, findings })
+}
+
+struct RunningTest<'a> {
+    pid: Pid,
+    pipe: PipeReader,
+    output: Output,
+    signals: &'a ChildSignals,
+    has_processes: bool,
+}
+
+impl RunningTest<'_> {
+    fn watch(&mut self, worker: &UnixStream, deadline: Instant) -> Ending {
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let [has_output, from_worker] =
+                self.signals.wait([self.pipe.as_fd(), worker.as_fd()], left);
+            if has_output {
+                self.read_some();
+            }
+            let mut ending = None;
+            self.has_processes = tree::reap(|pid, status| {
+                if pid == self.pid {
+                    let signalled = status.terminating_signal().map(Ending::Signalled);
+                    ending = status.exit_status().map(Ending::Exited).or(signalled);
+                }
+            });
+            if let Some(ending) = ending {
+                return ending;
+            }
+            if from_worker {
+                // A cancellation, or the end of the file: the worker has died.
+                let _ = receive(worker);
+                return Ending::Cancelled;
+            }
+            if left.is_zero() {
+                return Ending::TimedOut;
+            }
+        }
+    }
+
+    /// Says whether every process ended within `grace`.
+    fn allow_to_end(&mut self, grace: Duration) -> bool {
+        let started = Instant::now();
+        while let Some(left) = grace.checked_sub(started.elapsed()).filter(|_| self.has_processes) {
+            self.signals.wait([self.pipe.as_fd()], left);
+            self.read_some();
+            self.has_processes = tree::reap(|_, _| {});
+        }
+        !self.has_processes
+    }
+
+    fn read_some(&mut self) -> usize {
+        let mut buffer = [0; 64 << 10];
+        let count = self.pipe.read(&mut buffer).unwrap_or(0);
+        self.output.push(&buffer[..count]);
+        count
+    }
+
+    /// Only what is there now: a process that we cannot kill may write for ever.
+    fn read_rest(&mut self) {
+        let mut waiting = rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0) as usize;
+        while waiting > 0 {
+            waiting = waiting.saturating_sub(self.read_some().max(1));
+        }
+    }
+}
+
+fn spawn(launch: &Launch, output: &PipeWriter) -> Result<Pid, String> {
+    if let Some(image) = launch.image.as_ref().filter(|image| !image.exists()) {
+        return Err(format!("{} does not exist", image.display()));
+    }
+    let mut spawned = spawn_program(launch, &launch.program, &launch.args, output);
+    for _ in 0..20 {
+        match (&spawned, &launch.shell_line) {
+            // The linker that wrote it a moment ago may have children that still hold it open.
+            (Err(error), _) if error.kind() == ErrorKind::ExecutableFileBusy => {
+                std::thread::sleep(Duration::from_millis(25));
+                spawned = spawn_program(launch, &launch.program, &launch.args, output);
+            }
+            // A script with no `#!`, which only the shell that we left out can run.
+            (Err(error), Some(line)) if Errno::from_io_error(error) == Some(Errno::NOEXEC) => {
+                let args = ["-c".to_owned(), line.clone()];
+                spawned = spawn_program(launch, Path::new(crate::launch::SHELL), &args, output);
+            }
+            _ => break,
+        }
+    }
+    spawned.map_err(|error| explain(launch, &error))
+}
+
+/// No `pre_exec`, so this is a `posix_spawn`.
+fn spawn_program(
+    launch: &Launch,
+    program: &Path,
+    args: &[String],
+    output: &PipeWriter,
+) -> io::Result<Pid> {
+    let mut command = Command::new(program);
+    command.args(args).current_dir(&launch.cwd).process_group(0);
+    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+    for (name, value) in &launch.env {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    Ok(Pid::from_child(&command.spawn()?))
+}
+
+fn explain(launch: &Launch, error: &io::Error) -> String {
+    let program = launch.program.display();
+    match error.kind() {
+        _ if !launch.cwd.is_dir() => {
+            format!("the working folder {} does not exist", launch.cwd.display())
+        }
+        ErrorKind::NotFound if launch.program.is_relative() => format!("{program} is not on PATH"),
+        ErrorKind::NotFound if launch.program.exists() => format!(
+            "the interpreter of {program} does not exist; check its #! line, and that it was \
+             not saved with Windows line ends"
+        ),
+        ErrorKind::NotFound => format!("{program} does not exist"),
+        ErrorKind::PermissionDenied => format!("{program} is not an executable file"),
+        _ => format!("cannot start {program}: {error}"),
+    }
+}

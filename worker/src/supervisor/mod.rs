@@ -1,0 +1,14 @@
+//! The small, single-threaded process behind each lane. It is this same binary, executed again.
+
+mod entry;
+mod execute;
+mod message;
+mod output;
+mod pattern;
+mod reference;
+mod signals;
+mod tree;
+
+pub(crate) use entry::GUARD;
+pub use entry::helper_main;
+pub(crate) use message::{Ending, Execution, Findings, Launch, ToSupervisor, frame, send_start};

@@ -1,0 +1,93 @@
+//! A test's output in bounded memory: the log keeps its head and tail, and the checks see it all.
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+use gpulane_model::{Checks, Log, Pattern, limits};
+
+use super::message::Findings;
+use super::pattern::{Matcher, MatcherError};
+use super::reference::{Reference, ReferenceError};
+
+const HALF: usize = limits::LOG_BYTES / 2;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CheckError {
+    #[error(transparent)]
+    Pattern(#[from] MatcherError),
+    #[error(transparent)]
+    Reference(#[from] ReferenceError),
+}
+
+pub(super) struct Output {
+    total_bytes: u64,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    /// Pass, fail and skip.
+    matchers: [Option<Matcher>; 3],
+    reference: Option<Reference>,
+}
+
+impl Output {
+    pub fn new(checks: &Checks) -> Result<Self, CheckError> {
+        let matcher = |pattern: &Option<Pattern>| pattern.as_ref().map(Matcher::new).transpose();
+        let Checks { pass_pattern, fail_pattern, skip_pattern, reference_output, .. } = checks;
+        Ok(Self {
+            total_bytes: 0,
+            head: Vec::new(),
+            tail: VecDeque::new(),
+            matchers: [matcher(pass_pattern)?, matcher(fail_pattern)?, matcher(skip_pattern)?],
+            reference: reference_output.as_ref().map(Path::new).map(Reference::read).transpose()?,
+        })
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.total_bytes += bytes.len() as u64;
+        self.matchers.iter_mut().flatten().for_each(|matcher| matcher.push(bytes));
+        if let Some(reference) = &mut self.reference {
+            reference.push(bytes);
+        }
+        let (for_head, for_tail) = bytes.split_at(bytes.len().min(HALF - self.head.len()));
+        self.head.extend_from_slice(for_head);
+        self.tail.extend(for_tail);
+        self.tail.drain(..self.tail.len().saturating_sub(HALF));
+    }
+
+    pub fn finish(mut self) -> (u64, Log, Findings) {
+        let cut_bytes = self.total_bytes - (self.head.len() + self.tail.len()) as u64;
+        let mut log = self.head;
+        if cut_bytes > 0 {
+            log.extend(format!("\n[gpulane: {cut_bytes} bytes left out]\n").as_bytes());
+        }
+        log.extend_from_slice(self.tail.make_contiguous());
+        let [pass_matched, fail_matched, skip_matched] =
+            self.matchers.map(|matcher| matcher.is_some_and(Matcher::finish));
+        let findings = Findings {
+            pass_matched,
+            fail_matched,
+            skip_matched,
+            expected_exit_code: self.reference.as_ref().map_or(0, Reference::exit_code),
+            differs_at_line: self.reference.and_then(Reference::finish),
+        };
+        (self.total_bytes, Log(log), findings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn log_of(chunks: &[&[u8]]) -> Vec<u8> {
+        let mut output = Output::new(&Checks::default()).unwrap();
+        chunks.iter().for_each(|chunk| output.push(chunk));
+        output.finish().1.0
+    }
+
+    #[test]
+    fn a_log_is_whole_up_to_the_limit_and_then_loses_its_middle() {
+        let (head, tail) = (vec![b'h'; HALF], vec![b't'; HALF]);
+        assert_eq!(log_of(&[&head[1..], b"h", &tail]), [&head[..], &tail].concat());
+        let cut = [&head[..], b"\n[gpulane: 3 bytes left out]\n", &tail].concat();
+        assert_eq!(log_of(&[&head, b"mid", &tail]), cut);
+    }
+}
