@@ -1,1 +1,29 @@
-fn main() {}
+//! The `gpulane` command.
+
+mod backend;
+mod commands;
+mod exit;
+mod host;
+mod in_memory;
+mod interrupt;
+mod local_run;
+mod report;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Cli;
+
+fn main() -> ExitCode {
+    // Helper processes start here, before there is any thread or open file.
+    let first = std::env::args_os().nth(1).unwrap_or_default();
+    let name = first.to_str().unwrap_or_default();
+    if let Some(status) =
+        gpulane_worker::helper_main(name).or_else(|| gpulane_devices::helper_main(name))
+    {
+        return status;
+    }
+    Cli::parse().execute().unwrap_or_else(|error| exit::report(&error)).into()
+}

@@ -1,6 +1,8 @@
 //! JUnit XML.
 
+mod logs;
 mod text;
 mod write;
 
+pub use logs::JunitLogs;
 pub use write::{JunitError, write_junit};

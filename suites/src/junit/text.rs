@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::display_text::visible;
 
-const LOG_TAIL_BYTES: usize = 64 << 10;
+pub(super) const LOG_TAIL_BYTES: usize = 64 << 10;
 
 /// The end of a log, without colours. Left to itself the JUnit library would pass U+FFFE, drop
 /// tabs, and drop everything after an escape sequence that never ends.

@@ -1,0 +1,34 @@
+//! gpulane's own messages, on standard error and clear of the progress bar.
+
+use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use indicatif::MultiProgress;
+use tracing_subscriber::EnvFilter;
+
+pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// A daemon's lines carry the time. `GPULANE_LOG` chooses what is shown.
+pub fn show_messages(with_time: bool) {
+    let filter =
+        EnvFilter::try_from_env("GPULANE_LOG").unwrap_or_else(|_| "warn,gpulane=info".into());
+    let lines = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(console::colors_enabled_stderr())
+        .log_internal_errors(false)
+        .with_writer(|| AboveTheBar);
+    if with_time { lines.init() } else { lines.without_time().init() }
+}
+
+struct AboveTheBar;
+
+impl Write for AboveTheBar {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| io::stderr().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

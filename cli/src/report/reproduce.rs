@@ -1,0 +1,56 @@
+use gpulane_model::{Run, TestResult};
+
+use super::text;
+
+/// A command that runs this one test again, as it was run and under the same locks.
+pub fn command(run: &Run, result: &TestResult) -> String {
+    let mut words: Vec<String> = match &run.origin {
+        Some(origin) => vec!["gpulane".into(), "run".into(), origin.suite_file.clone()],
+        None => vec!["gpulane".into(), "rerun".into(), run.id.to_string()],
+    };
+    let mut options =
+        vec![("--arch", result.arch.to_string()), ("--filter", exactly(&result.test))];
+    if let Some(origin) = &run.origin {
+        options.extend(origin.features.iter().map(|feature| ("--feature", feature.clone())));
+        let given = [
+            ("--variant", Some(run.variant.clone()).filter(|variant| !variant.is_empty())),
+            ("--timeout", origin.timeout.map(|timeout| timeout.to_string())),
+            ("--simulate", origin.simulate.clone()),
+            ("--lock-dir", origin.lock_dir.clone()),
+            ("--ship", origin.ship.clone()),
+        ];
+        options.extend(given.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    }
+    for (name, value) in options {
+        match value.starts_with('-') {
+            true => words.push(format!("{name}={value}")),
+            false => words.extend([name.to_owned(), value]),
+        }
+    }
+    text::command_line(words.iter().map(String::as_str))
+}
+
+/// A regular expression for this name alone. What is awkward to quote or to paste is written by
+/// its number.
+fn exactly(name: &str) -> String {
+    let escape = |c: char| match c {
+        '-' | '#' | '&' | '~' => c.to_string(),
+        c if c.is_control() || c == '\'' => format!("\\x{:02x}", u32::from(c)),
+        c => regex::escape(c.encode_utf8(&mut [0; 4])),
+    };
+    format!("^{}$", name.chars().map(escape).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_filter_matches_its_own_name_and_no_longer_one() {
+        for name in ["a<&\"b", "x.y[1]*", "it's $(rm) \\d #2", "two\nlines\u{9b}", "-é~"] {
+            let filter = regex::Regex::new(&exactly(name)).unwrap();
+            assert!(filter.is_match(name) && !filter.is_match(&format!("{name}x")), "{name}");
+            assert!(!filter.as_str().contains(char::is_control));
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The settings that every command takes, as options or from the environment.
+
+use std::ffi::OsString;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use gpulane_devices::Simulation;
+use gpulane_devices::locks::LockFolder;
+use gpulane_store::{Location, Store};
+
+use crate::exit::BadInput;
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Settings")]
+pub struct Settings {
+    /// Where results are kept [default: ~/.local/share/gpulane]
+    #[arg(long, global = true, env = "GPULANE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<OsString>,
+
+    /// Where the GPU locks are; all users of a host must agree on it [default: /var/tmp/gpulane]
+    #[arg(long, global = true, env = "GPULANE_LOCK_DIR", value_name = "DIR")]
+    pub lock_dir: Option<OsString>,
+
+    /// Stand in GPUs, such as sm_90:2,gfx942
+    #[arg(long, global = true, env = "GPULANE_SIMULATE", value_name = "GPUS")]
+    pub simulate: Option<String>,
+
+    /// A postgres:// URL or a SQLite file [default: gpulane.db in the data folder]
+    #[arg(
+        long,
+        global = true,
+        env = "GPULANE_DATABASE",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    database: Option<String>,
+}
+
+/// A variable that is set to nothing counts as unset.
+fn given<T: AsRef<std::ffi::OsStr>>(setting: &Option<T>) -> Option<&T> {
+    setting.as_ref().filter(|value| !value.as_ref().is_empty())
+}
+
+impl Settings {
+    /// Created, for this user alone, if it is missing: logs can hold secrets.
+    pub fn data_dir(&self) -> Result<PathBuf> {
+        let xdg =
+            || std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|p| p.is_absolute());
+        let home = || Some(std::env::home_dir()?.join(".local/share"));
+        let default = || Some(xdg().or_else(home)?.join("gpulane"));
+        let folder = given(&self.data_dir).map(PathBuf::from).or_else(default);
+        let folder = folder.ok_or(BadInput("there is no home folder; set --data-dir".into()))?;
+        let folder = std::path::absolute(folder)?;
+        if !folder.is_dir() {
+            let create = || {
+                std::fs::create_dir_all(folder.parent().unwrap_or(&folder))?;
+                std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)
+            };
+            create()
+                .with_context(|| format!("cannot create the data folder {}", folder.display()))?;
+        }
+        Ok(folder)
+    }
+
+    pub fn custom_lock_dir(&self) -> Option<&Path> {
+        given(&self.lock_dir).map(Path::new)
+    }
+
+    pub fn locks(&self) -> Result<LockFolder> {
+        Ok(LockFolder::open(self.custom_lock_dir().unwrap_or(Path::new(LockFolder::DEFAULT)))?)
+    }
+
+    pub fn simulation(&self) -> Result<Option<Simulation>> {
+        let parsed = given(&self.simulate).map(|gpus| gpus.parse()).transpose();
+        Ok(parsed.map_err(|error| BadInput(format!("--simulate: {error}")))?)
+    }
+
+    pub async fn open_store(&self) -> Result<Store> {
+        let location = match given(&self.database) {
+            Some(url) => url.parse()?,
+            None => Location::Sqlite(self.data_dir()?.join("gpulane.db")),
+        };
+        let opened = Store::open(&location).await;
+        opened.with_context(|| match &location {
+            Location::Sqlite(path) => format!("cannot open {}", path.display()),
+            Location::Postgres(_) => "cannot open the PostgreSQL database".to_owned(),
+        })
+    }
+
+    /// Holds the spools of runs in progress. Each database has its own, so that no result is
+    /// replayed into another.
+    pub fn run_spools(&self) -> Result<PathBuf> {
+        let suffix = given(&self.database)
+            .map(|url| format!("-{:.16}", blake3::hash(url.as_bytes()).to_hex()));
+        Ok(self.data_dir()?.join(format!("running{}", suffix.unwrap_or_default())))
+    }
+}
