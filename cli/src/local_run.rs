@@ -75,7 +75,7 @@ pub async fn run(
     let mut was_interrupted = false;
     let working = async {
         let worked = worker.run(InMemory::new(coordinator, actor)).await;
-        worked.with_context(|| format!("run {run} stopped early; the results so far are kept"))?;
+        worked.with_context(|| format!("run {run} stopped early"))?;
         // The worker has reported everything that it finished, so only unrun tests are left.
         anyhow::Ok(coordinator.retire_owner(&owner, RunStatus::Cancelled, "interrupted").await?)
     };

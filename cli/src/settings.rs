@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use gpulane_devices::Simulation;
 use gpulane_devices::locks::LockFolder;
+use gpulane_model::Origin;
 use gpulane_store::{Location, Store};
 
 use crate::exit::BadInput;
@@ -20,11 +21,11 @@ pub struct Settings {
 
     /// Where the GPU locks are; all users of a host must agree on it [default: /var/tmp/gpulane]
     #[arg(long, global = true, env = "GPULANE_LOCK_DIR", value_name = "DIR")]
-    pub lock_dir: Option<OsString>,
+    lock_dir: Option<OsString>,
 
     /// Stand in GPUs, such as sm_90:2,gfx942
     #[arg(long, global = true, env = "GPULANE_SIMULATE", value_name = "GPUS")]
-    pub simulate: Option<String>,
+    simulate: Option<String>,
 
     /// A postgres:// URL or a SQLite file [default: gpulane.db in the data folder]
     #[arg(
@@ -61,6 +62,12 @@ impl Settings {
                 .with_context(|| format!("cannot create the data folder {}", folder.display()))?;
         }
         Ok(folder)
+    }
+
+    /// Takes an earlier run's simulation and lock folder, where none is given now.
+    pub fn inherit(&mut self, origin: &Origin) {
+        self.simulate = given(&self.simulate).or(origin.simulate.as_ref()).cloned();
+        self.lock_dir = given(&self.lock_dir).cloned().or(origin.lock_dir.as_ref().map(Into::into));
     }
 
     pub fn custom_lock_dir(&self) -> Option<&Path> {

@@ -12,6 +12,8 @@ use crate::{RunId, TokenId};
 /// Predicted work kept ready behind each GPU, so that it never waits for the server.
 const WINDOW_MS: u64 = 2000;
 const MOST_QUEUED_PER_SLOT: u32 = 256;
+/// How far behind a run may be, for each GPU. One that could not run for an hour is not owed it.
+const MOST_CREDIT_MS: u64 = 20_000;
 /// Runs served in one sync. The others' clocks fall behind, so they are next.
 const RUNS_AT_ONCE: usize = 4;
 
@@ -84,7 +86,7 @@ impl Room {
 
 /// The runs to draw from, best first. `fleet_slots` counts this worker's and all others'.
 pub fn choose(contenders: &[Contender], demand: &Demand, fleet_slots: u32) -> Vec<Offer> {
-    let mut level_ms = HashMap::new();
+    let mut level_ms: HashMap<i32, u64> = HashMap::new();
     let mut runs_of = HashMap::new();
     for run in contenders {
         let level = level_ms.entry(run.priority).or_insert(0);
@@ -101,12 +103,11 @@ pub fn choose(contenders: &[Contender], demand: &Demand, fleet_slots: u32) -> Ve
             .div_ceil(u64::from(fleet_slots.max(demand.slots).max(1))) as u32;
         let holding = demand.held.iter().find(|holding| holding.run == run.run);
         let held = holding.map_or(0, |holding| holding.running.saturating_add(holding.queued));
+        let credit_ms = if is_new { 0 } else { MOST_CREDIT_MS * u64::from(fleet_slots) };
+        let earliest_ms = level_ms[&run.priority].saturating_sub(credit_ms);
         Offer {
             run: run.run,
-            clock: ShareClock {
-                now_ms: run.clock.now_ms.max(level_ms[&run.priority]),
-                ..run.clock
-            },
+            clock: ShareClock { now_ms: run.clock.now_ms.max(earliest_ms), ..run.clock },
             typical_ms: run.typical_ms.max(1),
             most_jobs: wanted.min(part.saturating_sub(held).max(room.least_jobs)),
             priority: run.priority,

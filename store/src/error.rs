@@ -19,7 +19,7 @@ pub enum StoreError {
     File(PathBuf, std::io::Error),
     #[error("the database was written by a newer gpulane (schema {0}); upgrade to open it")]
     TooNew(i64),
-    #[error("the database's disk is full; free some space (stored results are safe)")]
+    #[error("the database's disk is full; free some space, and nothing stored is lost")]
     DiskFull,
     #[error("the database is unavailable: {0}")]
     Unavailable(sqlx::Error),

@@ -45,8 +45,7 @@ pub async fn execute(args: Args, mut settings: Settings) -> Result<Exit> {
     let origin = run
         .origin
         .ok_or_else(|| BadInput(format!("run {} was posted to a server; add --server", run.id)))?;
-    settings.simulate = settings.simulate.or(origin.simulate);
-    settings.lock_dir = settings.lock_dir.or(origin.lock_dir.map(Into::into));
+    settings.inherit(&origin);
     let archs = run.archs.iter().map(|summary| summary.arch);
     let archs = archs
         .filter(|arch| only.iter().any(|test| test.arch == *arch))

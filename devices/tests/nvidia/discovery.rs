@@ -19,7 +19,7 @@ pub fn mig_instances_stand_in_for_their_card() {
     let gpu = &seen.gpus[0];
     assert_eq!((gpu.arch, gpu.memory_mib), (Arch::nvidia(8, 0), 10240));
     assert_eq!(gpu.name, "Fake 80 MIG 1g.10gb");
-    assert!(gpu.card().is_mig_instance && !seen.gpus[2].is_mig_instance());
+    assert!(gpu.card().is_mig_instance && !seen.gpus[2].card().is_mig_instance);
     let [empty] = &seen.unavailable[..] else { panic!("{seen:?}") };
     assert_eq!((empty.id.as_str(), empty.arch), (&*card(2), Some(Arch::nvidia(8, 0))));
     assert!(empty.reason.contains("MIG mode and has no instance"), "{empty:?}");

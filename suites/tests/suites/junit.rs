@@ -10,7 +10,7 @@ fn result(test: &str, arch: &str, verdict: &str, outcomes: &[&str]) -> Value {
         json!({
             "number": number, "outcome": outcome, "devices": ["GPU-1"], "host": "h",
             "started_at_ms": 0, "duration_ms": 1234, "notes": [format!("it {outcome}")],
-            "output_bytes": 0, "late": false,
+            "output_bytes": 0, "attachments": [], "late": false,
         })
     });
     let attempts: Value = attempts.collect();
@@ -20,7 +20,7 @@ fn result(test: &str, arch: &str, verdict: &str, outcomes: &[&str]) -> Value {
 fn report(status: &str, results: &[Value]) -> Report {
     serde_json::from_value(json!({
         "id": 7, "status": status, "suite": "s", "variant": "", "simulated": false,
-        "partial": false, "created_at_ms": 0, "started_at_ms": 1000, "finished_at_ms": 3500,
+        "priority": 0, "partial": false, "created_at_ms": 0, "started_at_ms": 1000, "finished_at_ms": 3500,
         "archs": [], "results": results,
     }))
     .unwrap()

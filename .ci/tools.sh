@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Installs and starts the programs that the linters and the ignored tests need.
+
+tools=${GPULANE_CI_TOOLS:-$HOME/.cache/gpulane-ci}
+debian_packages=(
+    bsdutils
+    curl
+    postgresql
+    python3-venv
+    shellcheck
+    util-linux
+)
+python_packages=(
+    cmake
+    lit
+    mypy
+    ninja
+    psutil
+    pytest
+    ruff
+    schemathesis
+)
+
+install_tools() {
+    local missing=() package
+    for package in "${debian_packages[@]}"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+    if ((${#missing[@]})); then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+    fi
+    [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv"
+    "$tools/venv/bin/pip" install --quiet --disable-pip-version-check "${python_packages[@]}"
+    local postgres_bins=(/usr/lib/postgresql/*/bin)
+    export PATH=$tools/venv/bin:${postgres_bins[-1]}:$PATH
+}
+
+# PostgreSQL refuses to run as root.
+as_database_user() {
+    if ((EUID == 0)); then (cd / && runuser -u postgres -- env PATH="$PATH" "$@"); else "$@"; fi
+}
+
+# A throwaway server on a Unix socket, named by GPULANE_TEST_POSTGRES and stopped on exit.
+start_postgres() {
+    cluster=$(as_database_user mktemp -d /tmp/gpulane-postgres.XXXXXX)
+    trap 'as_database_user pg_ctl stop -s -m immediate -D "$cluster/data"; rm -rf "$cluster"' EXIT
+    as_database_user initdb -U postgres -A trust -E UTF8 --no-locale --no-sync "$cluster/data" >/dev/null
+    as_database_user pg_ctl start -s -D "$cluster/data" -l "$cluster/log" \
+        -o "-c listen_addresses= -c max_connections=300 -k $cluster"
+    export GPULANE_TEST_POSTGRES="postgres://postgres@localhost/postgres?host=$cluster"
+}

@@ -1,0 +1,10 @@
+//! The `gpulane` binary as its users meet it, on simulated GPUs with real locks and processes.
+
+mod bad_input;
+mod history;
+mod lab;
+mod locking;
+mod output;
+mod pinning;
+mod processes;
+mod verdicts;
