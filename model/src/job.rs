@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::text_form::is_default;
-use crate::{Arch, Command, DeviceId, LoaderKey, Pattern, Pin, Shipment};
+use crate::{Arch, Command, DeviceId, LoaderKey, Pattern, Pin, Runner, Shipment};
 
 /// What all jobs of a run have in common, kept once so that a job's size is its own.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -30,6 +30,7 @@ pub struct RunContext {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Process {
     pub command: Command,
+    /// For each of its tests.
     pub timeout_ms: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub cwd: Option<String>,
@@ -39,6 +40,18 @@ pub struct Process {
     pub checks: Checks,
     #[serde(default, skip_serializing_if = "is_default")]
     pub alone: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runner: Runner,
+    /// What the tool calls each case, where that is not the test's name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub case_ids: BTreeMap<String, String>,
+}
+
+impl Process {
+    /// What the tool calls one of the job's tests.
+    pub fn case_id<'a>(&'a self, test: &'a str) -> &'a str {
+        self.case_ids.get(test).map_or(test, String::as_str)
+    }
 }
 
 /// What decides an outcome besides a zero exit status.

@@ -1,6 +1,6 @@
 //! From a request to jobs: select, name, and apply each test's conditions.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use regex::Regex;
@@ -70,36 +70,33 @@ impl Plan {
         let tests = std::mem::take(&mut request.suite.test);
         let mut names = Names::of(&tests);
         let features = &request.suite.features;
-        let (mut jobs, mut decided) = (Vec::new(), Vec::new());
+        let (mut jobs, mut decided, mut count) = (Vec::new(), Vec::new(), 0);
         for test in tests {
             let process = Arc::new(process_of(&test, timeout.as_ms()));
             for &arch in
                 archs.iter().filter(|arch| test.archs.is_empty() || test.archs.contains(arch))
             {
-                let name = names.next(&test.name, arch);
-                let is_selected =
-                    only.as_mut().is_none_or(|only| only.remove(&(name.clone(), arch)))
-                        && filter.as_ref().is_none_or(|filter| filter.is_match(&name));
-                if !is_selected {
-                    continue;
+                let mut selected = Vec::new();
+                for (index, written) in test.names().enumerate() {
+                    let name = names.next(written, arch);
+                    if only.as_mut().is_none_or(|only| only.remove(&(name.clone(), arch)))
+                        && filter.as_ref().is_none_or(|filter| filter.is_match(&name))
+                    {
+                        selected.push((index, name));
+                    }
                 }
+                count += selected.len();
                 if let Some(reason) = reason_to_skip(&test, arch, features) {
-                    decided.push(DecidedTest { name, arch, verdict: Verdict::Skipped, reason });
-                    continue;
-                }
-                let expect_failure = test.xfail.iter().any(|when| when.holds(arch, features));
-                let gpus = test.gpus.unwrap_or(1);
-                jobs.push(PlannedJob {
-                    need: Need {
+                    decided.extend(selected.into_iter().map(|(_, name)| DecidedTest {
+                        name,
                         arch,
-                        gpus,
-                        memory_mib: if gpus > 0 { test.memory_mib } else { 0 },
-                    },
-                    process: process.clone(),
-                    tests: vec![PlannedTest { name, expect_failure }],
-                });
+                        verdict: Verdict::Skipped,
+                        reason: reason.clone(),
+                    }));
+                } else if !selected.is_empty() {
+                    jobs.push(job_of(&test, &process, selected, arch, features));
+                }
             }
-            let count = jobs.len() + decided.len();
             ensure(count <= limits::TESTS, || {
                 format!("counted once for each architecture, {}", too_many_tests(count))
             })
@@ -171,8 +168,11 @@ struct Names {
 impl Names {
     fn of(tests: &[Test]) -> Self {
         let mut written = HashSet::with_capacity(tests.len());
-        let repeated =
-            tests.iter().filter_map(|test| written.replace(test.name.as_str().into())).collect();
+        let repeated = tests
+            .iter()
+            .flat_map(Test::names)
+            .filter_map(|name| written.replace(name.into()))
+            .collect();
         Self { written, repeated, last_number: HashMap::new() }
     }
 
@@ -199,8 +199,32 @@ impl Names {
 fn reason_to_skip(test: &Test, arch: Arch, features: &Features) -> Option<String> {
     let unmet = test.requires.iter().find(|when| !when.holds(arch, features));
     let excluded = || test.unsupported.iter().find(|when| when.holds(arch, features));
-    (unmet.map(|when| format!("requires {when}")))
+    (test.skip_reason.clone())
+        .or_else(|| unmet.map(|when| format!("requires {when}")))
         .or_else(|| excluded().map(|when| format!("unsupported on {when}")))
+}
+
+/// `selected` are names, each with its index among the test's.
+fn job_of(
+    test: &Test,
+    process: &Arc<Process>,
+    selected: Vec<(usize, Arc<str>)>,
+    arch: Arch,
+    features: &Features,
+) -> PlannedJob {
+    let mut process = process.clone();
+    for (index, name) in &selected {
+        if let Some(case) = test.cases.get(*index).filter(|case| case.id() != &**name) {
+            Arc::make_mut(&mut process).case_ids.insert(name.to_string(), case.id().to_owned());
+        }
+    }
+    let expect_failure = test.xfail.iter().any(|when| when.holds(arch, features));
+    let gpus = test.gpus.unwrap_or(1);
+    PlannedJob {
+        need: Need { arch, gpus, memory_mib: if gpus > 0 { test.memory_mib } else { 0 } },
+        process,
+        tests: selected.into_iter().map(|(_, name)| PlannedTest { name, expect_failure }).collect(),
+    }
 }
 
 fn process_of(test: &Test, default_timeout_ms: u64) -> Process {
@@ -217,6 +241,8 @@ fn process_of(test: &Test, default_timeout_ms: u64) -> Process {
             reference_output: test.reference_output.clone(),
         },
         alone: test.alone,
+        runner: test.runner.clone(),
+        case_ids: BTreeMap::new(),
     }
 }
 
@@ -281,6 +307,19 @@ mod tests {
             jobs(&plan(json!([on("sm_90"), on("gfx942")]), json!({}))),
             ["t@sm_90", "t@gfx942"]
         );
+    }
+
+    #[test]
+    fn cases_are_named_and_selected_one_by_one_and_share_a_process() {
+        let cases = json!([{"name": "a"}, {"name": "b", "id": "f::b"}, {"name": "c"}]);
+        let tests = json!([
+            {"name": "a", "command": "t"},
+            {"name": "file", "command": "t", "cases": cases},
+        ]);
+        let plan = plan(tests, json!({"archs": ["sm_90"], "filter": "#|b|file"}));
+        let [job] = &plan.jobs[..] else { panic!("{:?}", plan.jobs) };
+        let ids = job.tests.iter().map(|test| (&*test.name, job.process.case_id(&test.name)));
+        assert_eq!(ids.collect::<Vec<_>>(), [("a #2", "a"), ("b", "f::b")]);
     }
 
     #[test]

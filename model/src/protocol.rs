@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Arch, Attachment, AttemptId, Device, DeviceId, Log, Need, Outcome, Process, RunContext, RunId,
-    WorkerId,
+    Arch, Attachment, AttemptId, Device, DeviceId, Log, Need, Outcome, Process, Remark, RunContext,
+    RunId, WorkerId,
 };
 
 /// Goes up with every change that the other side would misread. Both must have the same.
@@ -122,6 +122,8 @@ pub struct JobReport {
 pub struct CaseReport {
     pub test: String,
     pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remark: Option<Remark>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub started_at_ms: u64,
@@ -139,6 +141,7 @@ impl CaseReport {
         Self {
             test,
             outcome,
+            remark: None,
             exit_code: None,
             signal: None,
             started_at_ms: at_ms,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 
 use crate::text_form::{is_default, serde_as_text, word_enum};
-use crate::{Arch, Condition, Features, Pattern, Span, Vendor, closest};
+use crate::{Arch, Case, Condition, Features, Pattern, Runner, Span, Vendor, closest};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -55,7 +55,11 @@ word_enum! {
 /// `[[test]]` and `[[discover]]` share their options. `#[serde(flatten)]` would lose the line of an
 /// error and accept unknown keys, so the fields are repeated by a macro.
 macro_rules! test_options {
-    ($($(#[$meta:meta])* $option:ident: $type:ty,)+) => {
+    (
+        tests { $($(#[$test_meta:meta])* $of_test:ident: $test_type:ty,)+ }
+        rules { $($(#[$rule_meta:meta])* $of_rule:ident: $rule_type:ty,)+ }
+        both { $($(#[$meta:meta])* $option:ident: $type:ty,)+ }
+    ) => {
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
         #[serde(deny_unknown_fields)]
         pub struct Test {
@@ -66,6 +70,11 @@ macro_rules! test_options {
                 #[serde(default, skip_serializing_if = "is_default")]
                 pub $option: $type,
             )+
+            $(
+                $(#[$test_meta])*
+                #[serde(default, skip_serializing_if = "is_default")]
+                pub $of_test: $test_type,
+            )+
         }
 
         /// A rule that finds tests, with the options that each of them gets.
@@ -74,15 +83,11 @@ macro_rules! test_options {
         pub struct Discover {
             pub kind: DiscoverKind,
             pub path: String,
-            /// Put before each name.
-            #[serde(default)]
-            pub prefix: String,
-            /// Globs over names to leave out.
-            #[serde(default)]
-            pub exclude: Vec<String>,
-            /// Passed to each program.
-            #[serde(default)]
-            pub args: Vec<String>,
+            $(
+                $(#[$rule_meta])*
+                #[serde(default, skip_serializing_if = "is_default")]
+                pub $of_rule: $rule_type,
+            )+
             $(
                 #[serde(default, skip_serializing_if = "is_default")]
                 pub $option: $type,
@@ -91,43 +96,83 @@ macro_rules! test_options {
 
         impl Test {
             pub fn new(name: String, command: Command) -> Self {
-                Self { name, command, $($option: Default::default(),)+ }
+                Self {
+                    name,
+                    command,
+                    $($option: Default::default(),)+
+                    $($of_test: Default::default(),)+
+                }
             }
         }
 
         impl Discover {
+            pub fn new(kind: DiscoverKind, path: String) -> Self {
+                Self {
+                    kind,
+                    path,
+                    $($option: Default::default(),)+
+                    $($of_rule: Default::default(),)+
+                }
+            }
+
             /// A test with this rule's options.
             pub fn test(&self, name: String, command: Command) -> Test {
-                Test { name, command, $($option: self.$option.clone(),)+ }
+                Test { $($option: self.$option.clone(),)+ ..Test::new(name, command) }
             }
         }
     };
 }
 
 test_options! {
-    /// The test exists only on these architectures. Empty means all of the run's.
-    archs: Vec<Arch>,
-    env: BTreeMap<String, String>,
-    cwd: Option<String>,
-    timeout: Option<Span>,
-    /// 1 by default; 0 for a host-only step.
-    gpus: Option<u32>,
-    /// The least memory that each of its GPUs must have.
-    memory_mib: u32,
-    /// Never shares its GPU.
-    alone: bool,
-    /// Skipped unless all of these hold.
-    requires: Vec<Condition>,
-    /// Skipped if any of these holds.
-    unsupported: Vec<Condition>,
-    /// Expected to fail or crash if any of these holds.
-    xfail: Vec<Condition>,
-    skip_exit_code: Option<u8>,
-    pass_pattern: Option<Pattern>,
-    fail_pattern: Option<Pattern>,
-    skip_pattern: Option<Pattern>,
-    /// A file that the output must equal.
-    reference_output: Option<String>,
+    tests {
+        runner: Runner,
+        /// If there are any, they are the tests, and `name` only names their process. The timeout
+        /// and the conditions apply to each.
+        cases: Vec<Case>,
+        /// Skipped, with this as the reason.
+        skip_reason: Option<String>,
+    }
+    rules {
+        /// Put before each name.
+        prefix: String,
+        /// Globs over names to leave out.
+        exclude: Vec<String>,
+        /// Passed to each program.
+        args: Vec<String>,
+    }
+    both {
+        /// The test exists only on these architectures. Empty means all of the run's.
+        archs: Vec<Arch>,
+        env: BTreeMap<String, String>,
+        cwd: Option<String>,
+        timeout: Option<Span>,
+        /// 1 by default; 0 for a host-only step.
+        gpus: Option<u32>,
+        /// The least memory that each of its GPUs must have.
+        memory_mib: u32,
+        /// Never shares its GPU.
+        alone: bool,
+        /// Skipped unless all of these hold.
+        requires: Vec<Condition>,
+        /// Skipped if any of these holds.
+        unsupported: Vec<Condition>,
+        /// Expected to fail or crash if any of these holds.
+        xfail: Vec<Condition>,
+        skip_exit_code: Option<u8>,
+        pass_pattern: Option<Pattern>,
+        fail_pattern: Option<Pattern>,
+        skip_pattern: Option<Pattern>,
+        /// A file that the output must equal.
+        reference_output: Option<String>,
+    }
+}
+
+impl Test {
+    /// The names that get a verdict.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let own = self.cases.is_empty().then_some(self.name.as_str());
+        own.into_iter().chain(self.cases.iter().map(|case| case.name.as_str()))
+    }
 }
 
 /// An array runs as it is; a string runs under `sh -c`.

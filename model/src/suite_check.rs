@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Arch, Command, Discover, FieldError, LoaderKey, Pattern, Span, Suite, Test, Vendor, limits,
+    Arch, Command, Discover, DiscoverKind, FieldError, LoaderKey, Pattern, Span, Suite, Test,
+    Vendor, limits,
 };
 
 /// The variables that choose a process's GPUs. gpulane sets them, so a suite may not.
@@ -15,8 +16,8 @@ type Checked = Result<(), FieldError>;
 impl Suite {
     /// `present` are the architectures that real GPUs report, which exist whatever our table says.
     pub fn check(&self, present: &[Arch]) -> Checked {
-        ensure(self.test.len() <= limits::TESTS, || too_many_tests(self.test.len()))
-            .map_err(|e| e.in_key("test"))?;
+        let count = self.test.iter().flat_map(Test::names).count();
+        ensure(count <= limits::TESTS, || too_many_tests(count)).map_err(|e| e.in_key("test"))?;
         check_name(&self.name, limits::LABEL_BYTES).map_err(|e| e.in_key("name"))?;
         check_archs(&self.archs, present)?;
         check_process_options(self.timeout, self.cwd.as_deref(), &self.env)?;
@@ -46,6 +47,13 @@ impl Suite {
     fn check_test(&self, test: &Test, present: &[Arch]) -> Checked {
         check_name(&test.name, limits::TEST_NAME_BYTES).map_err(|e| e.in_key("name"))?;
         check_command(&test.command).map_err(|e| e.in_key("command"))?;
+        for (index, case) in test.cases.iter().enumerate() {
+            (check_name(&case.name, limits::TEST_NAME_BYTES)
+                .and_then(|()| check_no_nul(case.id())))
+            .map_err(|e| e.in_item("cases", index))?;
+        }
+        check_no_nul(test.skip_reason.as_deref().unwrap_or_default())
+            .map_err(|e| e.in_key("skip_reason"))?;
         check_archs(&test.archs, present)?;
         check_process_options(test.timeout, test.cwd.as_deref(), &test.env)?;
         check_patterns([&test.pass_pattern, &test.fail_pattern, &test.skip_pattern])?;
@@ -122,6 +130,7 @@ fn check_patterns(patterns: [&Option<Pattern>; 3]) -> Checked {
 }
 
 fn check_rule(rule: &Discover) -> Checked {
+    check_keys_of_kind(rule)?;
     check_glob_path(&rule.path).map_err(|e| e.in_key("path"))?;
     check_text(&rule.prefix, limits::LABEL_BYTES).map_err(|e| e.in_key("prefix"))?;
     for (index, glob) in rule.exclude.iter().enumerate() {
@@ -131,6 +140,19 @@ fn check_rule(rule: &Discover) -> Checked {
         check_no_nul(word).map_err(|e| e.in_item("args", index))?;
     }
     Ok(())
+}
+
+/// A key that a kind would ignore is refused.
+fn check_keys_of_kind(rule: &Discover) -> Checked {
+    use DiscoverKind::*;
+    let keys: &[(&str, bool, &[DiscoverKind])] =
+        &[("reference_output", rule.reference_output.is_some(), &[Glob])];
+    keys.iter().try_for_each(|(key, is_set, kinds)| {
+        ensure(!is_set || kinds.contains(&rule.kind), || {
+            format!("has no effect with kind = \"{}\"; remove it", rule.kind)
+        })
+        .map_err(|e| e.in_key(key))
+    })
 }
 
 fn check_glob_path(path: &str) -> Checked {

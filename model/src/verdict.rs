@@ -34,6 +34,16 @@ word_enum! {
     }
 }
 
+word_enum! {
+    /// What a test's own tool says about an outcome.
+    Remark, "remark" {
+        /// The test is marked to fail, as by pytest's `xfail` or lit's `XFAIL`.
+        FailureExpected = "failure_expected",
+        /// The tool tried it again by itself, after a failure.
+        FailedFirst = "failed_first",
+    }
+}
+
 impl Verdict {
     /// The code is at fault.
     pub fn is_failure(self) -> bool {
@@ -68,6 +78,23 @@ pub enum Settlement {
 }
 
 impl Tries {
+    /// Like [`Tries::settle`], for an outcome that the test's tool may have remarked on.
+    pub fn settle_remarked(
+        self,
+        outcome: Outcome,
+        remark: Option<Remark>,
+        expect_failure: bool,
+        retries: u32,
+    ) -> Settlement {
+        let expect_failure = expect_failure || remark == Some(Remark::FailureExpected);
+        match self.settle(outcome, expect_failure, retries) {
+            Settlement::Final(Verdict::Passed) if remark == Some(Remark::FailedFirst) => {
+                Settlement::Final(Verdict::Flaky)
+            }
+            settlement => settlement,
+        }
+    }
+
     pub fn settle(self, outcome: Outcome, expect_failure: bool, retries: u32) -> Settlement {
         use Settlement::{Again, Final};
         match outcome {
@@ -131,6 +158,20 @@ mod tests {
             (&[Lost, Lost, Lost], false, 9, Verdict::Errored),
         ] {
             assert_eq!(play(outcomes, expect_failure, retries), Some((verdict, outcomes.len())));
+        }
+    }
+
+    #[test]
+    fn a_tools_remark_changes_the_verdict() {
+        for (outcome, remark, verdict) in [
+            (Outcome::Failed, Remark::FailureExpected, Verdict::ExpectedFailure),
+            (Outcome::Passed, Remark::FailureExpected, Verdict::UnexpectedPass),
+            (Outcome::TimedOut, Remark::FailureExpected, Verdict::Failed),
+            (Outcome::Passed, Remark::FailedFirst, Verdict::Flaky),
+            (Outcome::Failed, Remark::FailedFirst, Verdict::Failed),
+        ] {
+            let settlement = Tries::default().settle_remarked(outcome, Some(remark), false, 0);
+            assert_eq!(settlement, Settlement::Final(verdict));
         }
     }
 

@@ -102,7 +102,12 @@ impl Books {
             let change = self.changes.entry((job.run(), job.variant_id)).or_default();
             change.attempts += 1;
             change.duration_ms += duration_ms;
-            match test.tries.settle(case.outcome, test.expect_failure, retries) {
+            match test.tries.settle_remarked(
+                case.outcome,
+                case.remark,
+                test.expect_failure,
+                retries,
+            ) {
                 Settlement::Again(tries) => {
                     test.tries = tries;
                     job.tests.push(test);

@@ -1,22 +1,23 @@
 //! Loading a suite in whichever format it comes, and finding its tests.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use gpulane_model::{
-    Arch, DiscoverKind, Feature, Features, FieldError, FieldPath, Suite, closest, limits,
+    Arch, Discover, DiscoverKind, Feature, Features, FieldError, FieldPath, Suite, closest, limits,
 };
 
 use crate::diagnostic::{Diagnostic, Fault};
+use crate::discovery::{DiscoveryError, Search, kind_of_folder};
 use crate::display_text::shorten;
-use crate::file_glob::{self, GlobError};
 use crate::source::{DEFAULT_FILE, Source, SourceError};
 use crate::{command_list, gpulane_toml};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SuiteFile {
     pub suite: Suite,
-    /// The file itself. Absolute, and valid UTF-8.
+    /// The file itself, or another tool's folder. Absolute, and valid UTF-8.
     pub path: PathBuf,
     /// The file's folder, or the current one for `/dev/stdin` and the like. Absolute, and valid
     /// UTF-8.
@@ -36,7 +37,7 @@ pub enum SuiteError {
     #[error("{0}: [[discover]] needs the architectures to look for; name them with --arch")]
     NoArchs(PathBuf),
     #[error("{file}: [[discover]] `{pattern}`: {cause}")]
-    Discovery { file: PathBuf, pattern: String, cause: GlobError },
+    Discovery { file: PathBuf, pattern: String, cause: DiscoveryError },
 }
 
 #[derive(Clone, Copy)]
@@ -76,7 +77,13 @@ impl SuiteFile {
         features: &[(String, Feature)],
         present: &[Arch],
     ) -> Result<Self, SuiteError> {
-        let source = Source::read(path)?;
+        let source = match (Source::read(path), kind_of_folder(path)) {
+            (Err(SourceError::NoSuiteInFolder { .. }), Some(kind)) => {
+                set_features(&mut Features::new(), features, path)?;
+                return Self::of_folder(path, kind);
+            }
+            (source, _) => source?,
+        };
         let format = Format::of(&source);
         let in_file = |fault: Fault| fault.in_file(&source.typed, &source.text);
         let mut suite = format.read(&source).map_err(in_file)?;
@@ -95,6 +102,19 @@ impl SuiteFile {
         Ok(Self { suite, path: source.path, root: source.root })
     }
 
+    /// Another tool's folder stands for a suite in it that has one rule.
+    fn of_folder(folder: &Path, kind: DiscoverKind) -> Result<Self, SuiteError> {
+        let unreadable = |cause| SourceError::Unreadable { path: folder.to_owned(), cause };
+        let root = folder.canonicalize().map_err(unreadable)?;
+        root.to_str().ok_or_else(|| SourceError::PathNotUtf8(root.clone()))?;
+        let suite = Suite {
+            name: name_from(root.file_name()),
+            discover: vec![Discover::new(kind, ".".to_owned())],
+            ..Suite::default()
+        };
+        Ok(Self { suite, path: root.clone(), root })
+    }
+
     /// Expands each `[[discover]]` into tests for these architectures. On an error the suite is
     /// left as it was.
     pub fn discover(&mut self, archs: &[Arch]) -> Result<(), SuiteError> {
@@ -108,9 +128,14 @@ impl SuiteFile {
         let mut tests = Vec::new();
         for rule in &self.suite.discover {
             let room = limits::TESTS.saturating_sub(self.suite.test.len() + tests.len());
-            let found = match rule.kind {
-                DiscoverKind::Glob => file_glob::expand(rule, &self.root, archs, &written, room),
-            };
+            let mut archs = archs.to_vec();
+            archs.retain(|arch| rule.archs.is_empty() || rule.archs.contains(arch));
+            archs.sort();
+            archs.dedup();
+            if archs.is_empty() {
+                continue;
+            }
+            let found = Search { rule, root: &self.root, archs, written: &written, room }.tests();
             tests.extend(found.map_err(|cause| SuiteError::Discovery {
                 file: self.path.clone(),
                 pattern: rule.path.clone(),
@@ -125,7 +150,10 @@ impl SuiteFile {
 
 fn default_name(source: &Source) -> String {
     let is_usual = source.file_name().eq_ignore_ascii_case(DEFAULT_FILE);
-    let name = if is_usual { source.root.file_name() } else { source.path.file_stem() };
+    name_from(if is_usual { source.root.file_name() } else { source.path.file_stem() })
+}
+
+fn name_from(name: Option<&OsStr>) -> String {
     let name = name.and_then(|name| name.to_str()).filter(|name| !name.trim().is_empty());
     shorten(name.unwrap_or("suite"), limits::LABEL_BYTES)
 }

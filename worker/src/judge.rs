@@ -42,6 +42,7 @@ pub(crate) fn judge(
     CaseReport {
         test,
         outcome,
+        remark: None,
         exit_code,
         signal,
         started_at_ms,

@@ -1,33 +1,25 @@
 //! From the files that a rule finds to tests.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use glob::Pattern;
 use gpulane_model::{Arch, Command, Discover, Test, limits};
 
 use super::walk::{ARCH, GlobError, PathPattern};
+use crate::discovery::Search;
 use crate::display_text::shorten;
 
-/// The rule's tests, sorted, without those named in `written`. More than `room` is an error.
-pub(crate) fn expand(
-    rule: &Discover,
-    root: &Path,
-    archs: &[Arch],
-    written: &HashSet<&str>,
-    room: usize,
-) -> Result<Vec<Test>, GlobError> {
-    let mut archs = archs.to_vec();
-    archs.retain(|arch| rule.archs.is_empty() || rule.archs.contains(arch));
-    archs.sort();
-    archs.dedup();
+/// The rule's tests, sorted.
+pub(crate) fn expand(search: &Search) -> Result<Vec<Test>, GlobError> {
+    let &Search { rule, root, ref archs, written, room, .. } = search;
     let pattern = PathPattern::new(&rule.path)?;
     let exclude = rule.exclude.iter().map(|glob| Pattern::new(glob));
     let exclude: Vec<Pattern> = exclude.collect::<Result<_, _>>().map_err(GlobError::Pattern)?;
 
     let mut files: BTreeMap<String, Vec<Arch>> = BTreeMap::new();
     let mut unmatched = Vec::new();
-    let archs_per_walk = if rule.path.contains(ARCH) { 1 } else { archs.len().max(1) };
+    let archs_per_walk = if rule.path.contains(ARCH) { 1 } else { archs.len() };
     for group in archs.chunks(archs_per_walk) {
         let mut matched = false;
         pattern.find(root, &group[0].to_string(), &mut |path, file| {
@@ -55,7 +47,7 @@ pub(crate) fn expand(
 
     let tests = files.into_iter().map(|(file, found_on)| {
         let test = test_of(rule, name_of(rule, &file), &format!("{}{file}", pattern.base));
-        if found_on == archs { test } else { Test { archs: found_on, ..test } }
+        if found_on == *archs { test } else { Test { archs: found_on, ..test } }
     });
     Ok(tests.chain((!unmatched.is_empty()).then(|| stand_in(rule, unmatched))).collect())
 }

@@ -3,7 +3,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 
 use gpulane_model::{Arch, Command, Plan, RunRequest, Suite, Test};
-use gpulane_suites::{GlobError, SuiteError};
+use gpulane_suites::{DiscoveryError, GlobError, SuiteError};
 
 use crate::folder::{Folder, load, names};
 
@@ -137,7 +137,13 @@ fn a_name_that_is_not_utf8_is_an_error_only_if_it_would_be_a_test() {
     let folder = with_files(&["t/a.sh"]);
     folder.write(OsStr::from_bytes(b"t/caf\xe9/b.bin"), "");
     let error = discover(&folder, "path = 't/**'").unwrap_err();
-    assert!(matches!(error, SuiteError::Discovery { cause: GlobError::NotUtf8(_), .. }), "{error}");
+    assert!(
+        matches!(
+            error,
+            SuiteError::Discovery { cause: DiscoveryError::Glob(GlobError::NotUtf8(_)), .. }
+        ),
+        "{error}"
+    );
     for rule in ["path = 't/**/*.sh'", "path = 't/**'\nexclude = ['caf*']"] {
         assert_eq!(names(&discover(&folder, rule).unwrap()), ["a.sh"]);
     }

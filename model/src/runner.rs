@@ -1,0 +1,37 @@
+//! How a worker runs and judges a test's process, and the cases that one process reports.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::text_form::is_default;
+
+/// Discovery sets it. It holds what a worker needs beyond the command.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Runner {
+    /// One test, judged by its exit status and its checks.
+    #[default]
+    Command,
+}
+
+/// One of the tests that a single process reports.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    pub name: String,
+    /// What the tool calls it, if not `name`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub id: Option<String>,
+}
+
+impl Case {
+    /// A case that is named by `prefix` and its id.
+    pub fn new(prefix: &str, id: &str) -> Self {
+        let name = format!("{prefix}{id}");
+        Self { id: (name != id).then(|| id.to_owned()), name }
+    }
+
+    pub fn id(&self) -> &str {
+        self.id.as_deref().unwrap_or(&self.name)
+    }
+}
