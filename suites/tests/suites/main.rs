@@ -1,5 +1,7 @@
 //! The crate as its callers use it, on real files.
 
+mod device_code;
+mod device_files;
 mod discovery;
 mod folder;
 mod junit;
