@@ -1,0 +1,37 @@
+//! What the store does, on both databases. Each story is an `async fn(Rig)`, named in its module's
+//! `on_both!`.
+
+/// Makes each story a test on SQLite and another on PostgreSQL.
+macro_rules! on_both {
+    ($($story:ident),+ $(,)?) => {
+        mod sqlite {$(
+            #[tokio::test]
+            async fn $story() {
+                let database = gpulane_test_database::TestDatabase::sqlite();
+                super::$story(crate::rig::Rig::open(database).await).await;
+            }
+        )+}
+
+        mod postgres {$(
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn $story() {
+                let database = gpulane_test_database::TestDatabase::postgres();
+                super::$story(crate::rig::Rig::open(database).await).await;
+            }
+        )+}
+    };
+}
+
+mod concurrency;
+mod ending;
+mod fleet;
+mod leases;
+mod opening;
+mod queue;
+mod reading;
+mod rig;
+mod scheduling;
+mod submitting;
+mod syncing;
+mod tokens;

@@ -1,0 +1,5 @@
+//! Throwaway databases for tests and benchmarks.
+
+mod database;
+
+pub use database::TestDatabase;
