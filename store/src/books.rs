@@ -214,7 +214,8 @@ impl Books {
             case.signal,
             host.to_owned(),
             json(&report.devices),
-            report.driver.clone(),
+            // Refusing it would hold up every result behind it in the worker's spool.
+            report.driver.as_ref().map(|driver| driver.replace('\0', "")),
             case.started_at_ms,
             case.duration_ms.min(LONGEST_ATTEMPT_MS),
             case.output_bytes,

@@ -37,21 +37,7 @@ impl<'a> Claim<'a> {
         lease: &'a Lease,
         request: &'a SyncRequest,
     ) -> Result<Self, StoreError> {
-        let select = "SELECT gpu.device_id, arch, memory_mib, reason FROM gpu
-            LEFT JOIN drain ON drain.host = ? AND drain.device_id = gpu.device_id
-            WHERE worker_id = ? AND arch IS NOT NULL";
-        let (mut gpus, mut drained) = (Vec::new(), Vec::new());
-        for row in tx.all(sql!(select, lease.host.clone(), lease.worker)).await? {
-            match row.get::<Option<String>>("reason")? {
-                Some(_) if lease.owner.is_none() => drained.push(row.get("device_id")?),
-                _ => gpus.push(Card::new(
-                    &row.get("device_id")?,
-                    row.get("arch")?,
-                    row.get("memory_mib")?,
-                )),
-            }
-        }
-
+        let (gpus, drained) = gpus_of(tx, lease).await?;
         let mut pools = Vec::new();
         for demand in request.demand.iter().filter(|demand| demand.slots > 0) {
             let cards: Vec<Card> =
@@ -87,17 +73,62 @@ impl<'a> Claim<'a> {
             }
             reply.assignments.extend(assignments);
         }
-        let runs: BTreeSet<RunId> = reply.assignments.iter().map(|job| job.attempt.run).collect();
-        for run in runs.into_iter().filter(|run| !request.runs.contains(run)) {
-            reply
-                .contexts
-                .push(ContextOfRun { run, context: runs::context(tx, run).await?.into() });
+        add_contexts(tx, request, reply).await?;
+        for &ContextOfRun { run, .. } in &reply.contexts {
             let start = "UPDATE run SET status = ?, started_at_ms = ?, simulated = ?
                          WHERE id = ? AND started_at_ms IS NULL";
             tx.run(sql!(start, RunStatus::Running, now_ms, lease.simulated, run)).await?;
         }
         Ok(())
     }
+}
+
+/// Answers a repeated request as it was first answered, since the worker takes either reply.
+pub(crate) async fn hand_out_again(
+    tx: &mut Tx,
+    lease: &Lease,
+    request: &SyncRequest,
+    reply: &mut SyncReply,
+) -> Result<(), StoreError> {
+    (_, reply.drained) = gpus_of(tx, lease).await?;
+    let select = "SELECT job.*, arch FROM job JOIN variant ON variant.id = variant_id
+                  WHERE worker_id = ? AND sync_sequence = ? ORDER BY run_id, position";
+    for row in tx.all(sql!(select, lease.worker, request.sequence)).await? {
+        let job = assignment(&row, attempt_id(&row)?, row.get("arch")?, FIRST_GUESS_MS)?;
+        reply.assignments.push(job);
+    }
+    add_contexts(tx, request, reply).await
+}
+
+async fn add_contexts(
+    tx: &mut Tx,
+    request: &SyncRequest,
+    reply: &mut SyncReply,
+) -> Result<(), StoreError> {
+    let runs: BTreeSet<RunId> = reply.assignments.iter().map(|job| job.attempt.run).collect();
+    for run in runs.into_iter().filter(|run| !request.runs.contains(run)) {
+        reply.contexts.push(ContextOfRun { run, context: runs::context(tx, run).await?.into() });
+    }
+    Ok(())
+}
+
+/// The worker's GPUs that are in service, and those that are drained.
+async fn gpus_of(tx: &mut Tx, lease: &Lease) -> Result<(Vec<Card>, Vec<DeviceId>), StoreError> {
+    let select = "SELECT gpu.device_id, arch, memory_mib, reason FROM gpu
+            LEFT JOIN drain ON drain.host = ? AND drain.device_id = gpu.device_id
+            WHERE worker_id = ? AND arch IS NOT NULL";
+    let (mut gpus, mut drained) = (Vec::new(), Vec::new());
+    for row in tx.all(sql!(select, lease.host.clone(), lease.worker)).await? {
+        match row.get::<Option<String>>("reason")? {
+            Some(_) if lease.owner.is_none() => drained.push(row.get("device_id")?),
+            _ => gpus.push(Card::new(
+                &row.get("device_id")?,
+                row.get("arch")?,
+                row.get("memory_mib")?,
+            )),
+        }
+    }
+    Ok((gpus, drained))
 }
 
 /// Whether `run` may use this worker's kind of GPU. One that has not chosen takes real GPUs, and
@@ -188,7 +219,9 @@ impl Pool<'_> {
                 offer.most_jobs
             ));
             let rows = tx.all(select).await?;
-            let gpu_ms = |row: &Row| Ok(predicted_ms(row, offer)? * row.get::<u64>("gpus")?.max(1));
+            let gpu_ms = |row: &Row| {
+                Ok(predicted_ms(row, offer.typical_ms)? * row.get::<u64>("gpus")?.max(1))
+            };
             jobs_ms.push(rows.iter().map(gpu_ms).collect::<Result<_, StoreError>>()?);
             waiting.push(rows);
         }
@@ -198,7 +231,9 @@ impl Pool<'_> {
         for (index, offer) in self.offers.iter().enumerate().filter(|(index, _)| dealt[*index] > 0)
         {
             for row in &waiting[index][..dealt[index]] {
-                assignments.push(assignment(row, offer, self.demand.arch)?);
+                let latest = attempt_id(row)?;
+                let next = AttemptId { fence: latest.fence + 1, ..latest };
+                assignments.push(assignment(row, next, self.demand.arch, offer.typical_ms)?);
             }
             let update = "UPDATE run_summary SET share_last_start_ms = ?, share_now_ms = ?
                           WHERE run_id = ? AND variant_id = ?";
@@ -227,17 +262,21 @@ fn contender(row: &Row) -> Result<Contender, StoreError> {
     })
 }
 
-fn predicted_ms(row: &Row, offer: &Offer) -> Result<u64, StoreError> {
-    Ok(row.get::<Option<u64>>("predicted_ms")?.unwrap_or(offer.typical_ms))
+fn predicted_ms(row: &Row, typical_ms: u64) -> Result<u64, StoreError> {
+    Ok(row.get::<Option<u64>>("predicted_ms")?.unwrap_or(typical_ms))
 }
 
-fn assignment(row: &Row, offer: &Offer, arch: Arch) -> Result<Assignment, StoreError> {
-    let latest = attempt_id(row)?;
+fn assignment(
+    row: &Row,
+    attempt: AttemptId,
+    arch: Arch,
+    typical_ms: u64,
+) -> Result<Assignment, StoreError> {
     let tests: Vec<OpenTest> = row.json("tests")?;
     Ok(Assignment {
-        attempt: AttemptId { fence: latest.fence + 1, ..latest },
+        attempt,
         need: Need { arch, gpus: row.get("gpus")?, memory_mib: row.get("memory_mib")? },
-        predicted_ms: predicted_ms(row, offer)?,
+        predicted_ms: predicted_ms(row, typical_ms)?,
         tests: tests.iter().map(|test| test.name.to_string()).collect(),
         process: row.json("process")?,
     })

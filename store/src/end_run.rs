@@ -27,6 +27,7 @@ impl Store {
         reason: &str,
     ) -> Result<(), StoreError> {
         let mut tx = self.write().await?;
+        tx.lock(sql!("SELECT id FROM worker WHERE owner = ?", owner.to_owned())).await?;
         let verdict =
             if status == RunStatus::Cancelled { Verdict::Cancelled } else { Verdict::Errored };
         let select = "SELECT id FROM run WHERE finished_at_ms IS NULL AND owner = ? ORDER BY id";

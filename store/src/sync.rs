@@ -6,7 +6,7 @@ use gpulane_model::protocol::{JobReport, SyncReply, SyncRequest};
 use gpulane_model::{AttemptId, RunId, TokenId, WorkerId};
 
 use crate::books::Books;
-use crate::claim::Claim;
+use crate::claim::{self, Claim};
 use crate::database::Tx;
 use crate::job::{Job, OpenTest, attempt_id, rows_of};
 use crate::lease::Lease;
@@ -31,6 +31,11 @@ impl Store {
         let mut tx = self.write().await?;
         let lease = Lease::hold(&mut tx, by, worker).await?;
         let mut reply = SyncReply { lease_lost: lease.is_none(), ..SyncReply::default() };
+        if let Some(lease) = lease.as_ref().filter(|lease| request.sequence == lease.sync_sequence)
+        {
+            claim::hand_out_again(&mut tx, lease, request, &mut reply).await?;
+            reply.ended = ended(&mut tx, &request.runs).await?;
+        }
         // A request that is repeated or overtaken may still report, but says nothing of the present.
         let lease = lease.filter(|lease| request.sequence > lease.sync_sequence);
 
@@ -50,7 +55,7 @@ impl Store {
         if missed_reply.is_some() {
             books.flush(&mut tx).await?;
             let never_arrived =
-                sql!("worker_id = ? AND sync_sequence > ?", worker, request.last_reply);
+                sql!("worker_id = ? AND job.sync_sequence > ?", worker, request.last_reply);
             Job::select(&mut tx, never_arrived).await?.iter().for_each(|job| books.release(job));
         }
         let now_ms = books.now_ms;
