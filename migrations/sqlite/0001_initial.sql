@@ -5,7 +5,7 @@ CREATE TABLE test (
     id    INTEGER PRIMARY KEY,
     suite TEXT NOT NULL,
     name  TEXT NOT NULL,
-    UNIQUE (suite, name)
+    UNIQUE (name, suite)
 ) STRICT;
 
 CREATE TABLE variant (

@@ -92,11 +92,12 @@ pub(crate) async fn hand_out_again(
 ) -> Result<(), StoreError> {
     (_, reply.drained) = gpus_of(tx, lease).await?;
     let select = "SELECT job.*, arch FROM job JOIN variant ON variant.id = variant_id
-                  WHERE worker_id = ? AND sync_sequence = ? ORDER BY run_id, position";
+                  WHERE worker_id = ? AND sync_sequence = ?";
     for row in tx.all(sql!(select, lease.worker, request.sequence)).await? {
         let job = assignment(&row, attempt_id(&row)?, row.get("arch")?, FIRST_GUESS_MS)?;
         reply.assignments.push(job);
     }
+    reply.assignments.sort_by_key(|job| job.attempt);
     add_contexts(tx, request, reply).await
 }
 
@@ -166,12 +167,11 @@ impl Pool<'_> {
             lease.owner.clone().unwrap_or_default(),
         )
         .then(suits(lease))
-        .then(sql!(
-            "AND (SELECT position FROM job
-                  WHERE job.run_id = run.id AND job.variant_id = variant.id AND"
-        ))
+        .then(sql!("AND (SELECT position FROM"))
+        .then(tx.waiting_jobs())
+        .then(sql!("WHERE job.run_id = run.id AND job.variant_id = variant.id AND"))
         .then(self.fits())
-        .then(sql!("ORDER BY position LIMIT 1) IS NOT NULL"));
+        .then(sql!("ORDER BY position, gpus LIMIT 1) IS NOT NULL"));
         let (mut contenders, mut variant_ids) = (Vec::new(), Vec::<i64>::new());
         for row in tx.all(select).await? {
             if row.json::<Vec<String>>("labels")?.iter().all(|label| lease.labels.contains(label)) {
@@ -206,18 +206,16 @@ impl Pool<'_> {
         let mut jobs_ms: Vec<Vec<u64>> = Vec::new();
         for (offer, variant_id) in self.offers.iter().zip(&self.variant_ids) {
             // Another kind of worker may have bound the run before we locked it.
-            let select = sql!(
-                "SELECT * FROM job WHERE run_id = ? AND variant_id = ? AND",
-                offer.run,
-                *variant_id
-            )
-            .then(self.fits())
-            .then(sql!("AND (SELECT").then(suits(lease)))
-            .then(sql!(
-                "FROM run WHERE id = ?) ORDER BY position LIMIT ?",
-                offer.run,
-                offer.most_jobs
-            ));
+            let select = sql!("SELECT * FROM")
+                .then(tx.waiting_jobs())
+                .then(sql!("WHERE run_id = ? AND variant_id = ? AND", offer.run, *variant_id))
+                .then(self.fits())
+                .then(sql!("AND (SELECT").then(suits(lease)))
+                .then(sql!(
+                    "FROM run WHERE id = ?) ORDER BY position, gpus LIMIT ?",
+                    offer.run,
+                    offer.most_jobs
+                ));
             let rows = tx.all(select).await?;
             let gpu_ms = |row: &Row| {
                 Ok(predicted_ms(row, offer.typical_ms)? * row.get::<u64>("gpus")?.max(1))

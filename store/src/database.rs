@@ -49,6 +49,12 @@ pub struct WorkListener(PgListener);
 
 const WORK_CHANNEL: &str = "gpulane_work";
 
+/// A queue goes from empty to a million rows between two samples of its statistics, so PostgreSQL
+/// must not trust them to say that reading all of it is cheap.
+const BEGIN_WRITE: &str =
+    "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_sort = off; SET LOCAL enable_incremental_sort = off; SET LOCAL jit = off";
+
 impl Store {
     #[must_use]
     pub fn with_clock(self, clock: Clock) -> Self {
@@ -71,7 +77,7 @@ impl Store {
             Pools::Sqlite { writer, .. } => {
                 Connection::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?)
             }
-            Pools::Postgres(pool) => Connection::Postgres(pool.begin().await?),
+            Pools::Postgres(pool) => Connection::Postgres(pool.begin_with(BEGIN_WRITE).await?),
         };
         Ok(Tx { connection, clock: self.clock.clone() })
     }
@@ -154,6 +160,15 @@ impl Tx {
         match self.connection {
             Connection::Sqlite(_) => self.all(select).await,
             Connection::Postgres(_) => self.all(select.then(sql!("FOR NO KEY UPDATE"))).await,
+        }
+    }
+
+    /// The `job` table, to be read through its index of waiting jobs. On PostgreSQL, ordering by
+    /// that index's columns has the same effect.
+    pub fn waiting_jobs(&self) -> Sql {
+        match self.connection {
+            Connection::Sqlite(_) => sql!("job INDEXED BY job_waiting"),
+            Connection::Postgres(_) => sql!("job"),
         }
     }
 

@@ -91,7 +91,10 @@ pub(crate) fn rows_of(attempts: &[AttemptId]) -> Vec<Sql> {
     keys.dedup();
     let chunks = keys.chunk_by(|a, b| a.0 == b.0).flat_map(|run| run.chunks(crate::sql::CHUNK));
     let condition = |chunk: &[(RunId, u32)]| {
-        sql!("run_id = ? AND position IN", chunk[0].0).list(chunk.iter().map(|key| key.1))
+        // The range is for PostgreSQL, which may check the list only after it has read the rows.
+        let ((run, first), (_, last)) = (chunk[0], chunk[chunk.len() - 1]);
+        sql!("run_id = ? AND position BETWEEN ? AND ? AND position IN", run, first, last)
+            .list(chunk.iter().map(|key| key.1))
     };
     chunks.map(condition).collect()
 }

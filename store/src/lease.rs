@@ -75,9 +75,9 @@ impl Lease {
         })
     }
 
-    /// The runs of which the worker holds a job.
+    /// The run of each job that the worker holds.
     pub async fn runs(&self, tx: &mut Tx) -> Result<Vec<RunId>, StoreError> {
-        let select = sql!("SELECT DISTINCT run_id FROM job WHERE worker_id = ?", self.worker);
+        let select = sql!("SELECT run_id FROM job WHERE worker_id = ?", self.worker);
         tx.all(select).await?.iter().map(|row| row.get("run_id")).collect()
     }
 

@@ -28,6 +28,7 @@ mod ending;
 mod fleet;
 mod leases;
 mod opening;
+mod query_plans;
 mod queue;
 mod reading;
 mod rig;
