@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpulane_model::{
-    Arch, Log, Page, Progress, ResultFilter, Run, RunFilter, RunId, TestResult, limits,
+    Arch, Import, Log, Page, Progress, ResultFilter, Run, RunFilter, RunId, TestResult, limits,
 };
 use gpulane_server::Coordinator;
 
@@ -91,6 +91,12 @@ impl Backend {
             Self::Local(local) => {
                 Ok(local.store().log(run, test, arch, Some(attempt)).await?.unwrap_or_default())
             }
+        }
+    }
+
+    pub async fn import(&self, import: Import) -> Result<RunId> {
+        match self {
+            Self::Local(local) => Ok(local.store().import(import, None).await?),
         }
     }
 

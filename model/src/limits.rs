@@ -3,6 +3,8 @@
 pub const SUITE_BYTES: u64 = 64 << 20;
 /// Tests in a suite, and also tests times architectures in a run.
 pub const TESTS: usize = 1_000_000;
+/// All the reports of one import together.
+pub const IMPORT_BYTES: usize = 256 << 20;
 pub const ARCHS: usize = 64;
 /// Below the largest key that PostgreSQL can index.
 pub const TEST_NAME_BYTES: usize = 1024;

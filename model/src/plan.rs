@@ -68,7 +68,7 @@ impl Plan {
         let timeout = timeout.unwrap_or(RunRequest::DEFAULT_TIMEOUT);
 
         let tests = std::mem::take(&mut request.suite.test);
-        let mut names = Names::of(&tests);
+        let mut names = Names::of(tests.iter().flat_map(Test::names));
         let features = &request.suite.features;
         let (mut jobs, mut decided, mut count) = (Vec::new(), Vec::new(), 0);
         for test in tests {
@@ -159,26 +159,22 @@ fn describe_gpus(gpus: &[Card]) -> String {
 }
 
 /// A repeated name is another test, not a retry: the second `t` on an architecture is `t #2`.
-struct Names {
+pub(crate) struct Names {
     written: HashSet<Arc<str>>,
     repeated: HashSet<Arc<str>>,
     last_number: HashMap<(Arc<str>, Arch), u32>,
 }
 
 impl Names {
-    fn of(tests: &[Test]) -> Self {
-        let mut written = HashSet::with_capacity(tests.len());
-        let repeated = tests
-            .iter()
-            .flat_map(Test::names)
-            .filter_map(|name| written.replace(name.into()))
-            .collect();
+    pub fn of<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        let mut written = HashSet::new();
+        let repeated = names.filter_map(|name| written.replace(name.into())).collect();
         Self { written, repeated, last_number: HashMap::new() }
     }
 
     /// Call it for every test in the suite's order, selected or not, so that a name is the same in
     /// every run.
-    fn next(&mut self, written: &str, arch: Arch) -> Arc<str> {
+    pub fn next(&mut self, written: &str, arch: Arch) -> Arc<str> {
         let written = self.written.get(written).cloned().unwrap_or_else(|| written.into());
         if !self.repeated.contains(&written) {
             return written;

@@ -31,6 +31,9 @@ pub struct Run {
     pub simulated: bool,
     /// Some of the suite's tests were left out on purpose.
     pub partial: bool,
+    /// Another runner ran it, and its results come from that runner's report.
+    #[serde(default)]
+    pub imported: bool,
     pub priority: i32,
     /// The name of the token that submitted it. Null for a run without a server.
     pub submitter: Option<String>,

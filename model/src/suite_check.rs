@@ -95,7 +95,7 @@ pub(crate) fn check_text(text: &str, most_bytes: usize) -> Checked {
     check_no_nul(text)
 }
 
-fn check_name(name: &str, most_bytes: usize) -> Checked {
+pub(crate) fn check_name(name: &str, most_bytes: usize) -> Checked {
     ensure(!name.trim().is_empty(), || "is empty; give it a name")?;
     check_text(name, most_bytes)
 }

@@ -99,9 +99,7 @@ impl Books {
             };
             self.add_attempt(report, case, (test.id, job.variant_id), &host, false);
             let duration_ms = case.duration_ms.min(LONGEST_ATTEMPT_MS);
-            let change = self.changes.entry((job.run(), job.variant_id)).or_default();
-            change.attempts += 1;
-            change.duration_ms += duration_ms;
+            self.count_attempt(job.run(), job.variant_id, duration_ms);
             match test.tries.settle_remarked(
                 case.outcome,
                 case.remark,
@@ -223,6 +221,12 @@ impl Books {
             json(&case.attachments),
         ]);
         self.attempts.push(row);
+    }
+
+    pub fn count_attempt(&mut self, run: RunId, variant_id: i64, duration_ms: u64) {
+        let change = self.changes.entry((run, variant_id)).or_default();
+        change.attempts += 1;
+        change.duration_ms += duration_ms.min(LONGEST_ATTEMPT_MS);
     }
 
     fn finish_job(&mut self, job: &Job) {

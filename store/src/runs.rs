@@ -73,6 +73,7 @@ async fn select(tx: &mut Tx, condition: Sql) -> Result<Vec<Run>, StoreError> {
             branch: row.get("branch")?,
             simulated: row.get::<Option<bool>>("simulated")? == Some(true),
             partial: row.get("partial")?,
+            imported: row.get("imported")?,
             priority: row.get("priority")?,
             submitter: row.get("submitter")?,
             created_at_ms: row.get("created_at_ms")?,

@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::{cancel, devices, logs, rerun, run, runs, show};
+use super::{cancel, cmake_module, devices, import, logs, rerun, run, runs, show};
 use crate::exit::Exit;
 use crate::report::show_messages;
 use crate::settings::Settings;
@@ -25,6 +25,8 @@ enum Command {
     Logs(logs::Args),
     Rerun(rerun::Args),
     Cancel(cancel::Args),
+    Import(import::Args),
+    CmakeModule(cmake_module::Args),
 }
 
 impl Cli {
@@ -40,6 +42,8 @@ impl Cli {
                 Command::Show(args) => show::execute(args, &settings).await,
                 Command::Logs(args) => logs::execute(args, &settings).await,
                 Command::Rerun(args) => rerun::execute(args, settings).await,
+                Command::Import(args) => import::execute(args, &settings).await,
+                Command::CmakeModule(_) => cmake_module::execute(),
                 Command::Cancel(args) => cancel::execute(&args, &settings).await,
             }
         })

@@ -2,7 +2,9 @@
 
 mod cancel;
 mod cli;
+mod cmake_module;
 mod devices;
+mod import;
 mod logs;
 mod rerun;
 mod run;

@@ -24,6 +24,9 @@ pub struct Args {
 pub async fn execute(args: Args, mut settings: Settings) -> Result<Exit> {
     let backend = Backend::open(&settings).await?;
     let run = backend.find(args.run).await?;
+    if run.imported {
+        return Err(BadInput(format!("run {} was imported; use its own runner", run.id)).into());
+    }
     if !run.status.is_finished() {
         return Err(BadInput(format!("run {} has not ended yet", run.id)).into());
     }

@@ -56,6 +56,7 @@ fn row(run: &Run) -> Vec<String> {
         run.branch.as_deref(),
         run.revision.as_deref(),
         run.partial.then_some("partial"),
+        run.imported.then_some("imported"),
         run.simulated.then_some("simulated"),
     ];
     let took_ms = run.finished_at_ms.map(|end_ms| end_ms.saturating_sub(run.created_at_ms));

@@ -37,6 +37,16 @@ impl ReportOptions {
         [&self.json, &self.junit].into_iter().flatten().any(|path| path == Path::new("-"))
     }
 
+    pub fn refuse_to_replace(&self, inputs: &[PathBuf]) -> Result<(), BadInput> {
+        for output in [&self.json, &self.junit].into_iter().flatten() {
+            let Ok(real) = output.canonicalize() else { continue };
+            if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
+                return Err(BadInput(format!("the report would replace {}", output.display())));
+            }
+        }
+        Ok(())
+    }
+
     /// Call it before the run: a bad path then costs no GPU time, and if the run dies, no earlier
     /// run's green report is left to be taken for its own.
     pub fn create(&self) -> Result<ReportFiles> {

@@ -11,4 +11,4 @@ pub mod text;
 pub use files::ReportOptions;
 pub use live::Reporter;
 pub use messages::show_messages;
-pub use summary::{result_line, write_summary};
+pub use summary::{result_line, write_summary, write_totals};

@@ -57,9 +57,12 @@ pub async fn write_summary(backend: &Backend, run: &Run, out: &mut impl Write) -
         }
     }
     writeln!(out)?;
+    Ok(write_totals(run, out)?)
+}
+
+pub fn write_totals(run: &Run, out: &mut impl Write) -> std::io::Result<()> {
     write_table(run, out)?;
-    writeln!(out, "\n{}", closing_line(run))?;
-    Ok(())
+    writeln!(out, "\n{}", closing_line(run))
 }
 
 async fn write_failure(
@@ -90,7 +93,9 @@ async fn write_failure(
             }
         }
     }
-    writeln!(out, "  {} {}", style("reproduce:").bold(), reproduce::command(run, result))?;
+    if !run.imported {
+        writeln!(out, "  {} {}", style("reproduce:").bold(), reproduce::command(run, result))?;
+    }
     Ok(())
 }
 
@@ -132,9 +137,11 @@ fn write_table(run: &Run, out: &mut impl Write) -> std::io::Result<()> {
 }
 
 fn closing_line(run: &Run) -> String {
+    let noun = if run.imported { "Imported run" } else { "Run" };
     let mut line =
-        format!("Run {} {}", run.id, text::status_style(run.status).apply_to(run.status));
+        format!("{noun} {} {}", run.id, text::status_style(run.status).apply_to(run.status));
     match run.finished_at_ms {
+        Some(_) if run.imported => {}
         Some(end_ms) => {
             line += &format!(" in {}", text::duration(end_ms.saturating_sub(run.created_at_ms)))
         }
@@ -146,7 +153,7 @@ fn closing_line(run: &Run) -> String {
     if let Some(reason) = &run.reason {
         line += &format!(": {}", text::plain(reason));
     }
-    if run.status.is_finished() && run.counts().count(Verdict::blocks) > 0 {
+    if run.status.is_finished() && !run.imported && run.counts().count(Verdict::blocks) > 0 {
         line += &format!(". Run what did not pass again with `gpulane rerun {}`", run.id);
     }
     line + "."

@@ -1,7 +1,9 @@
 //! The `gpulane` binary as its users meet it, on simulated GPUs with real locks and processes.
 
 mod bad_input;
+mod cmake;
 mod history;
+mod import;
 mod lab;
 mod locking;
 mod output;

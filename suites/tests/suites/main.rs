@@ -4,6 +4,7 @@ mod device_code;
 mod device_files;
 mod discovery;
 mod folder;
+mod import;
 mod junit;
 mod lists;
 mod loading;
