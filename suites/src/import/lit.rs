@@ -30,11 +30,13 @@ pub fn read(text: &str, gathered: &mut Gathered) -> Result<usize, Fault> {
 }
 
 fn fault(text: &str, error: &serde_json::Error) -> Fault {
-    if error.is_eof() {
-        return Fault::new(text.trim_end().len(), "the report is cut short; did lit finish?");
-    }
     let lines_before = text.split_inclusive('\n').take(error.line().saturating_sub(1));
     let offset = lines_before.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
+    let end = text.trim_end().len();
+    // An end inside a number is reported as a bad number.
+    if error.is_eof() || (offset + 1 >= end && !text[..end].ends_with('}')) {
+        return Fault::new(end, "the report is cut short; did lit finish?");
+    }
     let message = error.to_string();
     let what = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
     Fault::new(offset, format!("{what}; expected the JSON that `lit -o` writes"))
@@ -110,6 +112,6 @@ fn add(gathered: &mut Gathered, test: &Test) {
     let note = if verdict == Verdict::Passed { String::new() } else { format!("lit says {code}") };
     let seconds = test.elapsed.map_or(0.0, |raw| case::seconds(raw.get().trim_matches('"')));
     let output = test.output.as_deref().unwrap_or_default();
-    let name = if test.name.trim().is_empty() { "(unnamed)" } else { &test.name };
+    let name = if test.name.trim().is_empty() { "(unnamed)" } else { test.name.trim() };
     gathered.add(name, verdict, vec![case::attempt(outcome, &note, seconds, output)]);
 }
