@@ -44,6 +44,8 @@ enum Benchmark {
     Overhead(commands::overhead::Options),
     /// Short CUDA tests on one NVIDIA GPU. Needs cc, nvcc, nvidia-smi and flock
     Gpu(commands::gpu::Options),
+    /// What `gpulane exec` and a hook add to a command, simulated and on a real GPU if there is one
+    Hook(commands::hook::Options),
 }
 
 fn main() -> ExitCode {
@@ -71,6 +73,7 @@ fn measure(arguments: Arguments) -> Result<Vec<Target>> {
     let scratch = Scratch::new(&arguments.scratch_dir)?;
     match arguments.benchmark {
         Benchmark::Overhead(options) => commands::overhead::run(&options, &gpulane, &scratch),
+        Benchmark::Hook(options) => commands::hook::run(&options, &gpulane, &scratch),
         Benchmark::Gpu(options) => commands::gpu::run(&options, &gpulane, &scratch),
     }
 }

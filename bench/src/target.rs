@@ -33,6 +33,10 @@ impl Target {
         Self { claim, bound, unit: " MiB", measured }
     }
 
+    pub fn ms(claim: String, bound: Bound, measured: Option<f64>) -> Self {
+        Self { claim, bound, unit: " ms", measured }
+    }
+
     pub fn judge(&self) -> Judgement {
         let Some(measured) = self.measured else { return Judgement::NotMeasured };
         let holds = match self.bound {

@@ -25,5 +25,8 @@ fn main() -> ExitCode {
     {
         return status;
     }
+    if let Some(status) = commands::exec::main_if_asked() {
+        return status;
+    }
     Cli::parse().execute().unwrap_or_else(|error| exit::report(&error)).into()
 }

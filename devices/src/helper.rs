@@ -10,7 +10,7 @@ use std::{fs, thread};
 
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::nvidia;
+use crate::{cache, nvidia};
 
 /// A process that is stuck in the driver does not die when killed.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ pub(crate) struct Role {
     pub main: fn() -> ExitCode,
 }
 
-const ROLES: [&Role; 2] = [&nvidia::WARM_HOLDER, &nvidia::CUDA_DEVICES];
+const ROLES: [&Role; 3] = [&cache::INVENTORY, &nvidia::WARM_HOLDER, &nvidia::CUDA_DEVICES];
 
 /// Runs the helper that `name`, the program's first argument, asks for. `None` if it is no helper.
 ///

@@ -26,7 +26,7 @@ pub struct Inventory {
 }
 
 /// What is left of an [`Inventory`] under some [`Masks`].
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Visible {
     pub gpus: Vec<Gpu>,
     pub unavailable: Vec<Unavailable>,

@@ -28,6 +28,17 @@ impl Masks {
         variables().filter_map(|name| Some((name, value(name)?))).collect()
     }
 
+    /// These masks, with `others` where a variable is not set.
+    #[must_use]
+    pub fn or(self, others: Self) -> Self {
+        Self(others.0.into_iter().chain(self.0).collect())
+    }
+
+    /// Variables to set (`Some`) or remove (`None`) so that a process has exactly these masks.
+    pub(crate) fn environment(&self) -> Vec<(&'static str, Option<String>)> {
+        variables().map(|name| (name, self.0.get(name).cloned())).collect()
+    }
+
     pub(crate) fn get(&self, variable: &str) -> Option<&str> {
         self.0.get(variable).map(String::as_str)
     }

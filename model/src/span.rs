@@ -24,6 +24,13 @@ impl Span {
         Self(Duration::from_secs(seconds))
     }
 
+    pub const LONGEST: Self = Self::from_secs(366 * 24 * 3600);
+
+    /// At most [`Span::LONGEST`].
+    pub fn from_ms(ms: u64) -> Self {
+        Self(Duration::from_millis(ms)).min(Self::LONGEST)
+    }
+
     pub fn duration(self) -> Duration {
         self.0
     }
@@ -39,7 +46,7 @@ impl FromStr for Span {
     fn from_str(text: &str) -> Result<Self, SpanError> {
         // In lower case `5M` is minutes; the library would read months.
         match humantime::parse_duration(&text.trim().to_lowercase()) {
-            Ok(duration) if duration.as_secs() <= 366 * 24 * 3600 => Ok(Self(duration)),
+            Ok(duration) if duration.as_secs() <= Self::LONGEST.0.as_secs() => Ok(Self(duration)),
             Ok(_) => Err(SpanError::TooLong(text.to_owned())),
             Err(_) if text.parse::<f64>().is_ok_and(|n| n.is_finite() && n > 0.0) => {
                 Err(SpanError::NoUnit(text.to_owned()))

@@ -200,7 +200,13 @@ impl Dispatcher {
         self.in_use.extend(devices.iter().cloned());
         self.free_host_slots -= u32::from(devices.is_empty());
 
-        let launch = launch_for(&job, &gpus, Path::new(job.context.root.as_deref().unwrap_or("/")));
+        let mut launch =
+            launch_for(&job, &gpus, Path::new(job.context.root.as_deref().unwrap_or("/")));
+        launch.enclosure = crate::exec::Enclosure::of_lanes(
+            gpus.iter().map(|&g| g.clone()).collect(),
+            &lanes,
+            job.context.pin,
+        );
         let driver = gpus.first().and_then(|gpu| gpu.driver.clone());
         let attempt = job.assignment.attempt;
         let (cancel, cancelled) = oneshot::channel();

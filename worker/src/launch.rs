@@ -65,6 +65,7 @@ pub(crate) fn launch_for(job: &Job, gpus: &[&Gpu], root: &Path) -> Launch {
         checks,
         shell_line,
         image,
+        enclosure: None,
     }
 }
 

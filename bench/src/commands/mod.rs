@@ -1,4 +1,5 @@
 //! One module for each benchmark. It prints its measurements and returns its targets.
 
 pub mod gpu;
+pub mod hook;
 pub mod overhead;

@@ -78,7 +78,7 @@ impl Gpulane {
 
 /// Drops the caller's settings, such as a server or a database. The lock folder stays, since it is
 /// how the host's other users are kept off the GPU.
-fn with_defaults(binary: &Path) -> Command {
+pub fn with_defaults(binary: &Path) -> Command {
     let mut command = Command::new(binary);
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"GPULANE_") && name != "GPULANE_LOCK_DIR" {

@@ -9,7 +9,7 @@ mod spawn_loop;
 
 pub use cold::Cold;
 pub use ctest::Ctest;
-pub use gpulane::{Device, Gpulane};
+pub use gpulane::{Device, Gpulane, with_defaults};
 pub use lit::Lit;
 pub use runner::Runner;
 pub use spawn_loop::SpawnLoop;

@@ -1,7 +1,7 @@
 use anyhow::Result;
 
-use super::{cancel, cmake_module, devices, import, logs, rerun, run, runs, show};
-use crate::exit::Exit;
+use super::{cancel, cmake_module, devices, exec, hook, import, logs, rerun, run, runs, show};
+use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;
 use crate::settings::Settings;
 
@@ -19,6 +19,8 @@ pub struct Cli {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     Run(Box<run::Args>),
+    Exec(exec::Args),
+    Hook(hook::Args),
     Devices(devices::Args),
     Runs(runs::Args),
     Show(show::Args),
@@ -37,6 +39,9 @@ impl Cli {
         runtime.block_on(async {
             match self.command {
                 Command::Run(args) => run::execute(*args, settings).await,
+                // `main` has run it, unless an option that it does not know came first.
+                Command::Exec(_) => Err(BadInput("put `exec` before its options".into()).into()),
+                Command::Hook(args) => hook::execute(args, &settings),
                 Command::Devices(args) => devices::execute(&args, &settings),
                 Command::Runs(args) => runs::execute(args, &settings).await,
                 Command::Show(args) => show::execute(args, &settings).await,

@@ -4,6 +4,8 @@ mod cancel;
 mod cli;
 mod cmake_module;
 mod devices;
+pub mod exec;
+mod hook;
 mod import;
 mod logs;
 mod rerun;

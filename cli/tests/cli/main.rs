@@ -3,6 +3,7 @@
 mod bad_input;
 mod cmake;
 mod history;
+mod hook;
 mod import;
 mod lab;
 mod locking;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gpulane_model::DeviceId;
@@ -56,6 +57,18 @@ impl Lane {
 
     pub fn gpu(&self) -> &DeviceId {
         &self.gpu
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.slot.is_some()
+    }
+
+    /// A lock folder in which the holder's own processes can take turns on this GPU. It is named
+    /// for the slot, so it is this holder's alone and needs no clearing away.
+    pub fn inner_folder(&self) -> PathBuf {
+        let slot = self.slot.as_ref().and_then(|slot| slot.metadata().ok());
+        let name = slot.map_or_else(|| "inner".to_owned(), |slot| format!("inner-{}", slot.ino()));
+        self.path.with_file_name(name)
     }
 
     /// What a supervisor and its test must hold.

@@ -31,13 +31,15 @@ pub struct Waiter {
     folder: LockFolder,
     want: Want,
     waiting: Option<(Ticket, Instant)>,
+    /// Since when no older waiter has stood before it.
+    first_in_line: Option<Instant>,
 }
 
 impl Waiter {
     pub fn new(folder: &LockFolder, mut want: Want) -> Self {
         // Two processes that take several in the same order cannot each get half.
         want.accepted.sort();
-        Self { folder: folder.clone(), want, waiting: None }
+        Self { folder: folder.clone(), want, waiting: None, first_in_line: None }
     }
 
     /// Takes the GPUs, or takes none. `in_own_use` are GPUs that the caller cannot use just now
@@ -55,6 +57,8 @@ impl Waiter {
         let ticket = self.waiting.as_ref().map(|(ticket, _)| ticket);
         let not_own = candidates.len();
         leave_to_older_waiters(&self.folder, ticket, &mut candidates, |(gpu, _)| gpu)?;
+        let since = self.first_in_line.filter(|_| self.waiting.is_some());
+        self.first_in_line = (!candidates.is_empty()).then(|| since.unwrap_or_else(Instant::now));
 
         let mut lanes = Vec::new();
         for (gpu, memory_mib) in candidates {
@@ -74,9 +78,10 @@ impl Waiter {
         if free == not_own || (*count > 1 && free + own.len() >= *count) {
             return Ok(Turn::AfterOwnTests);
         }
-        // Prompt after a short wait, and cheap in a long one.
-        let pause =
-            (self.waited() / 100).clamp(Duration::from_millis(1), Duration::from_millis(20));
+        // Prompt after a short wait, and cheap in a long one. The GPU idles only while the first in
+        // line sleeps, so its time in the queue does not count.
+        let waited = self.first_in_line.map_or(self.waited(), |since| since.elapsed());
+        let pause = (waited / 100).clamp(Duration::from_millis(1), Duration::from_millis(20));
         Ok(Turn::AfterOthers(pause))
     }
 

@@ -22,7 +22,7 @@ pub fn helper_main(name: &str) -> Option<ExitCode> {
     let ended = match name {
         GUARD => guard(),
         SUPERVISOR => supervise(),
-        _ => return None,
+        _ => return crate::exec::exec_helper_main(name),
     };
     Some(if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -15,13 +15,14 @@ use super::message::{Ending, Execution, Launch, receive};
 use super::output::Output;
 use super::signals::ChildSignals;
 use super::tree;
+use crate::exec::Enclosure;
 
 /// Between SIGTERM and SIGKILL, for a test to print where it was.
-const TERMINATION_GRACE: Duration = Duration::from_millis(500);
+pub(crate) const TERMINATION_GRACE: Duration = Duration::from_millis(500);
 /// For helpers such as `tee`, which end a moment after the test.
-const LEAK_GRACE: Duration = Duration::from_millis(100);
+pub(crate) const LEAK_GRACE: Duration = Duration::from_millis(100);
 /// A process stuck in the driver may never die, and its test still needs a verdict.
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// An error means that the lane is broken; the guard then clears up.
 pub(super) fn execute(
@@ -33,6 +34,7 @@ pub(super) fn execute(
         Ok(output) => output,
         Err(error) => return Ok(Execution::not_started(error.to_string())),
     };
+    let _published = launch.enclosure.as_ref().map(Enclosure::publish).transpose()?;
     // We keep the write end, so the end of the test is told by its process and never by the pipe.
     let (pipe, writer) = io::pipe()?;
     rustix::io::ioctl_fionbio(&pipe, true)?;

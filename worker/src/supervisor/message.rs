@@ -13,6 +13,8 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::exec::Enclosure;
+
 /// A GPU's lock and a slot, for each GPU.
 const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(2 * limits::GPUS_PER_TEST as usize));
 
@@ -38,6 +40,8 @@ pub(crate) struct Launch {
     pub shell_line: Option<String>,
     /// What a loader is to load. Loaders exit 1 for a missing file, just like a test that fails.
     pub image: Option<PathBuf>,
+    /// What a `gpulane exec` among its processes may use.
+    pub enclosure: Option<Enclosure>,
 }
 
 /// From the supervisor: the facts, without a judgement.

@@ -7,8 +7,9 @@ mod output;
 mod pattern;
 mod reference;
 mod signals;
-mod tree;
+pub(crate) mod tree;
 
 pub(crate) use entry::GUARD;
 pub use entry::helper_main;
+pub(crate) use execute::{KILL_PATIENCE, LEAK_GRACE, TERMINATION_GRACE};
 pub(crate) use message::{Ending, Execution, Findings, Launch, ToSupervisor, frame, send_start};

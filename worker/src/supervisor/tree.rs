@@ -11,14 +11,14 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use super::signals::ChildSignals;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Child {
+pub(crate) struct Child {
     pub pid: i32,
     pub name: String,
     group: i32,
 }
 
 /// Reaps every child that has ended. Says whether any is left.
-pub(super) fn reap(mut on_end: impl FnMut(Pid, WaitStatus)) -> bool {
+pub(crate) fn reap(mut on_end: impl FnMut(Pid, WaitStatus)) -> bool {
     loop {
         match rustix::io::retry_on_intr(|| process::wait(WaitOptions::NOHANG)) {
             Ok(Some((pid, status))) => on_end(pid, status),
@@ -28,7 +28,7 @@ pub(super) fn reap(mut on_end: impl FnMut(Pid, WaitStatus)) -> bool {
     }
 }
 
-pub(super) fn children() -> Vec<Child> {
+pub(crate) fn children() -> Vec<Child> {
     let me = process::getpid().as_raw_pid();
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let processes = entries.filter(|e| e.file_name().as_encoded_bytes()[0].is_ascii_digit());
@@ -46,10 +46,15 @@ fn child_of(parent: i32, stat: &str) -> Option<Child> {
 }
 
 pub(super) fn signal_children(signal: Signal) {
-    let own_group = process::getpgrp();
+    signal_children_outside(process::getpgrp(), signal);
+}
+
+/// A child in `spared_group` is signalled alone, because that group holds others' processes too.
+pub(crate) fn signal_children_outside(spared_group: Pid, signal: Signal) {
+    let spared = [spared_group, process::getpgrp()];
     for child in children() {
         // Either may be gone already, or belong to another user after `sudo`.
-        let _ = match Pid::from_raw(child.group).filter(|group| *group != own_group) {
+        let _ = match Pid::from_raw(child.group).filter(|group| !spared.contains(group)) {
             Some(group) => process::kill_process_group(group, signal),
             None => Pid::from_raw(child.pid).map_or(Ok(()), |p| process::kill_process(p, signal)),
         };
