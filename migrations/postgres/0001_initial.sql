@@ -101,6 +101,16 @@ CREATE INDEX job_waiting ON job (run_id, variant_id, host_only, position, gpus, 
     WHERE worker_id IS NULL;
 CREATE INDEX job_held ON job (worker_id, sync_sequence) WHERE worker_id IS NOT NULL;
 
+-- The recent output of jobs that are running. It goes when the job does.
+CREATE TABLE live_output (
+    run_id      BIGINT NOT NULL,
+    position    BIGINT NOT NULL,
+    fence       BIGINT NOT NULL,
+    byte_offset BIGINT NOT NULL,
+    bytes       BYTEA NOT NULL,
+    PRIMARY KEY (run_id, position, fence, byte_offset)
+);
+
 -- Each distinct need of an unfinished run on a server.
 CREATE TABLE need (
     run_id         BIGINT NOT NULL,

@@ -1,6 +1,7 @@
 //! gpulane's vocabulary, wire types and pure rules. Nothing here does I/O or reads a clock.
 
 mod access;
+pub mod api;
 mod arch;
 mod artifact;
 mod condition;

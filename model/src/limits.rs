@@ -28,3 +28,4 @@ pub const FILE_BYTES: u64 = 16 << 30;
 pub const ATTACHMENTS: usize = 100;
 /// All of one attempt's attachments together.
 pub const ATTACHMENT_BYTES: u64 = 256 << 20;
+pub const GPUS_PER_WORKER: usize = 1024;

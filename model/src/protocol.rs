@@ -1,13 +1,15 @@
 //! What a worker and a server say to each other. Both sides may repeat any message.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::request::check_labels;
+use crate::suite_check::{check_text, ensure};
 use crate::{
-    Arch, Attachment, AttemptId, Device, DeviceId, Log, Need, Outcome, Process, Remark, RunContext,
-    RunId, WorkerId,
+    Arch, Attachment, AttemptId, Device, DeviceId, FieldError, Log, Need, Outcome, Process, Remark, RunContext, RunId, WorkerId, limits,
 };
 
 /// Goes up with every change that the other side would misread. Both must have the same.
@@ -46,6 +48,8 @@ pub struct SyncRequest {
     /// Jobs that the worker gives back unstarted.
     pub returned: Vec<AttemptId>,
     pub running: Vec<RunningJob>,
+    /// What running jobs have printed since the last request.
+    pub output: Vec<LiveOutput>,
     /// GPUs that the worker is waiting for, because other processes hold their locks.
     pub blocked: Vec<DeviceId>,
     pub demand: Vec<Demand>,
@@ -57,6 +61,14 @@ pub struct SyncRequest {
 pub struct RunningJob {
     pub attempt: AttemptId,
     pub devices: Vec<DeviceId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct LiveOutput {
+    pub attempt: AttemptId,
+    /// How much the job had printed before these bytes. A flood leaves gaps.
+    pub offset: u64,
+    pub log: Log,
 }
 
 /// What a worker holds for one architecture's GPUs, or for its host-only steps.
@@ -135,7 +147,55 @@ pub struct CaseReport {
     pub attachments: Vec<Attachment>,
 }
 
+/// Server to worker, as the answer to a long poll.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct News {
+    /// If it is later than the time asked about, sync now.
+    pub at_us: u64,
+}
+
+impl Hello {
+    pub fn check(&self) -> Result<(), FieldError> {
+        check_text(&self.host, 255).map_err(|e| e.in_key("host"))?;
+        check_text(&self.version, limits::LABEL_BYTES).map_err(|e| e.in_key("version"))?;
+        check_labels(&self.labels)?;
+        let most = limits::GPUS_PER_WORKER;
+        ensure(self.devices.len() <= most, || format!("at most {most}"))
+            .map_err(|e| e.in_key("devices"))?;
+        self.devices.iter().enumerate().try_for_each(|(index, device)| {
+            check_text(device.id.as_str(), limits::LABEL_BYTES)
+                .map_err(|e| e.in_key("id").in_item("devices", index))
+        })
+    }
+}
+
+impl SyncRequest {
+    pub fn check(&self) -> Result<(), FieldError> {
+        let pools: HashSet<_> =
+            self.demand.iter().map(|pool| (pool.arch, pool.host_only)).collect();
+        let is_modest = self.demand.iter().all(|pool| pool.slots <= 1 << 16);
+        ensure(
+            pools.len() == self.demand.len() && is_modest,
+            || "each pool once, with at most 65536 slots",
+        )
+        .map_err(|e| e.in_key("demand"))?;
+        for (index, report) in self.reports.iter().enumerate() {
+            for (number, case) in report.cases.iter().enumerate() {
+                case.check().map_err(|e| e.in_item("cases", number).in_item("reports", index))?;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl CaseReport {
+    fn check(&self) -> Result<(), FieldError> {
+        ensure(self.log.0.len() <= 2 * limits::LOG_BYTES, || "is not capped")
+            .map_err(|e| e.in_key("log"))?;
+        (self.attachments.iter().enumerate())
+            .try_for_each(|(index, file)| file.check().map_err(|e| e.in_item("attachments", index)))
+    }
+
     /// For a test whose process never started, or whose end nobody saw.
     pub fn unfinished(test: String, outcome: Outcome, note: String, at_ms: u64) -> Self {
         Self {

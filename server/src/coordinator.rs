@@ -15,18 +15,19 @@ const RESULTS_AT_ONCE: u32 = 1000;
 #[derive(Debug, Clone)]
 pub struct Coordinator {
     store: Store,
-    lease: Duration,
-    work: watch::Sender<()>,
+    pub(crate) lease: Duration,
+    /// When there was last news for workers, in microseconds since 1970.
+    work: watch::Sender<u64>,
     verdicts: watch::Sender<()>,
 }
 
 /// Tells a worker that there may be news since it last looked.
 #[derive(Debug)]
-pub struct WorkWatch(watch::Receiver<()>);
+pub struct WorkWatch(watch::Receiver<u64>);
 
 impl Coordinator {
     pub fn new(store: Store, lease: Duration) -> Self {
-        Self { store, lease, work: watch::Sender::new(()), verdicts: watch::Sender::new(()) }
+        Self { store, lease, work: watch::Sender::new(now_us()), verdicts: watch::Sender::new(()) }
     }
 
     /// For reading. Changes go through the coordinator, which wakes those who wait for them.
@@ -79,6 +80,20 @@ impl Coordinator {
         Ok(synced.reply)
     }
 
+    pub async fn goodbye(&self, by: &Actor, worker: WorkerId) -> Result<(), StoreError> {
+        self.store.goodbye(by, worker).await?;
+        self.wake_all();
+        Ok(())
+    }
+
+    /// Waits for news later than `after_us`, and returns its time. A time, unlike a counter, still
+    /// means something to the next server behind a load balancer.
+    pub(crate) async fn news_after(&self, after_us: u64, patience: Duration) -> u64 {
+        let mut work = self.work.subscribe();
+        let news = tokio::time::timeout(patience, work.wait_for(|at_us| *at_us > after_us)).await;
+        news.ok().and_then(Result::ok).map_or(after_us, |at_us| *at_us)
+    }
+
     pub fn watch_work(&self) -> WorkWatch {
         WorkWatch(self.work.subscribe())
     }
@@ -110,7 +125,7 @@ impl Coordinator {
     }
 
     pub(crate) fn wake_workers(&self) {
-        self.work.send_replace(());
+        self.work.send_modify(|at_us| *at_us = now_us().max(*at_us + 1));
     }
 
     pub(crate) fn wake_all(&self) {
@@ -129,4 +144,8 @@ impl WorkWatch {
             std::future::pending().await
         }
     }
+}
+
+fn now_us() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64)
 }

@@ -262,6 +262,9 @@ impl Books {
         )
         .await?;
 
+        for rows in rows_of(&self.finished_jobs) {
+            tx.run(sql!("DELETE FROM live_output WHERE").then(rows)).await?;
+        }
         for rows in rows_of(&take(&mut self.finished_jobs)) {
             tx.run(sql!("DELETE FROM job WHERE").then(rows)).await?;
         }

@@ -64,7 +64,8 @@ async fn open_sqlite(path: &Path) -> Result<Pools, StoreError> {
     // while migrating.
     let setup_path = path.with_added_extension("setup");
     let lock = move || {
-        let file = File::create(&setup_path).and_then(|file| file.lock().map(|()| file));
+        let file = File::open(&setup_path).or_else(|_| File::create(&setup_path));
+        let file = file.and_then(|file| file.lock().map(|()| file));
         file.map_err(|error| StoreError::File(setup_path, error))
     };
     let setup =

@@ -103,7 +103,7 @@ fn test_id(suite: String, name: &str) -> Sql {
 }
 
 /// A LIKE pattern in which `text` stays text.
-fn containing(text: &str) -> String {
+pub(crate) fn containing(text: &str) -> String {
     format!("%{}%", text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
 }
 

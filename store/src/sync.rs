@@ -11,7 +11,7 @@ use crate::database::Tx;
 use crate::job::{Job, OpenTest, attempt_id, rows_of};
 use crate::lease::Lease;
 use crate::sql::{CHUNK, json, sql};
-use crate::{Actor, Store, StoreError};
+use crate::{Actor, Store, StoreError, live};
 
 #[derive(Debug)]
 pub struct Synced {
@@ -41,6 +41,7 @@ impl Store {
 
         let reported = request.reports.iter().map(|report| &report.attempt);
         let mut runs: Vec<RunId> = reported.chain(&request.returned).map(|id| id.run).collect();
+        runs.extend(request.output.iter().map(|output| output.attempt.run));
         let missed_reply = lease.as_ref().filter(|lease| request.last_reply < lease.sync_sequence);
         if let Some(lease) = missed_reply {
             runs.extend(lease.runs(&mut tx).await?);
@@ -63,6 +64,7 @@ impl Store {
 
         if let Some(claim) = claim {
             claim.hand_out(&mut tx, now_ms, &mut reply).await?;
+            live::append(&mut tx, worker, &request.output).await?;
             reply.ended = ended(&mut tx, &request.runs).await?;
             tx.run(sql!(
                 "UPDATE worker SET sync_sequence = ?, seen_at_ms = ?, running = ?, blocked = ? WHERE id = ?",

@@ -1,19 +1,26 @@
 //! The jobs that a worker holds, and its side of the sync protocol. It does no I/O and reads no
 //! clock, so it can be driven by a simulation as well as by the dispatcher.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gpulane_model::protocol::{
-    Assignment, Demand, Holding, JobReport, RunningJob, SyncReply, SyncRequest,
+    Assignment, Demand, Holding, JobReport, LiveOutput, RunningJob, SyncReply, SyncRequest,
 };
 use gpulane_model::{Arch, AttemptId, Card, DeviceId, Need, RunContext, RunId};
 
+/// A job that has waited this long is behind something slow, and another worker may be idle.
+const STALE_AFTER_MS: u64 = 10_000;
+/// After giving jobs back, a worker lets the others ask first.
+const PAUSE_MS: u64 = 2000;
+
 #[derive(Debug, Clone)]
 pub struct Capacity {
-    pub gpus: Vec<Card>,
+    pub gpus: Vec<(DeviceId, Card)>,
     /// How many host-only steps may run at once.
     pub host_slots: u32,
+    /// Other workers can take what this one cannot get to.
+    pub is_in_fleet: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,15 +41,27 @@ pub struct Backlog {
     last_reply: u32,
     starts: u64,
     accepting: bool,
+    now_ms: u64,
+    /// Pools that ask for nothing until then.
+    paused_until_ms: BTreeMap<Need, u64>,
+    drained: Vec<DeviceId>,
+    blocked: Vec<DeviceId>,
+    output: Vec<LiveOutput>,
 }
 
 #[derive(Debug)]
 struct HeldRun {
     context: Arc<RunContext>,
     /// By class of need, then in the run's order. No queue is empty.
-    queues: BTreeMap<Need, BTreeMap<u32, Assignment>>,
+    queues: BTreeMap<Need, BTreeMap<u32, Queued>>,
     running: u32,
     last_start: u64,
+}
+
+#[derive(Debug)]
+struct Queued {
+    assignment: Assignment,
+    since_ms: u64,
 }
 
 #[derive(Debug)]
@@ -59,9 +78,9 @@ pub struct Head {
     pub wait_ms: u64,
 }
 
-/// Jobs that compete for the same slots.
-fn same_pool(a: Need, b: Need) -> bool {
-    a.arch == b.arch && (a.gpus == 0) == (b.gpus == 0)
+/// Stands for all the needs that compete for the same slots.
+fn pool_of(need: Need) -> Need {
+    Need { arch: need.arch, gpus: need.gpus.min(1), memory_mib: 0 }
 }
 
 impl Backlog {
@@ -76,13 +95,18 @@ impl Backlog {
             last_reply: 0,
             starts: 0,
             accepting: true,
+            now_ms: 0,
+            paused_until_ms: BTreeMap::new(),
+            drained: Vec::new(),
+            blocked: Vec::new(),
+            output: Vec::new(),
         }
     }
 
     /// The next job of each class, the most deserving first. Runs take turns.
-    pub fn heads(&self) -> Vec<Head> {
+    pub fn heads(&self, is_ready: impl Fn(RunId) -> bool) -> Vec<Head> {
         let mut ranked = Vec::new();
-        for (&run, held) in &self.runs {
+        for (&run, held) in self.runs.iter().filter(|(run, _)| is_ready(**run)) {
             for (&class, queue) in &held.queues {
                 let priority = std::cmp::Reverse(held.context.priority);
                 let rank = (priority, held.running, held.last_start, run, queue.keys().next());
@@ -103,7 +127,7 @@ impl Backlog {
     pub fn start(&mut self, head: Head, devices: Vec<DeviceId>) -> Option<Job> {
         let held = self.runs.get_mut(&head.run)?;
         let queue = held.queues.get_mut(&head.class)?;
-        let (_, assignment) = queue.pop_first()?;
+        let (_, Queued { assignment, .. }) = queue.pop_first()?;
         if queue.is_empty() {
             held.queues.remove(&head.class);
         }
@@ -120,6 +144,8 @@ impl Backlog {
         if let Some(held) = self.runs.get_mut(&attempt.run) {
             held.running = held.running.saturating_sub(1);
         }
+        self.paused_until_ms.remove(&pool_of(need));
+        self.output.retain(|output| output.attempt != attempt);
         let queued: usize = self.queues_in(need).map(|(_, queue)| queue.len()).sum();
         queued < self.slots(need) as usize
     }
@@ -131,15 +157,72 @@ impl Backlog {
     /// Gives back every job that has not started, and asks for no more.
     pub fn stop_accepting(&mut self) {
         self.accepting = false;
-        for held in self.runs.values_mut() {
-            let queues = std::mem::take(&mut held.queues).into_values();
-            self.returned.extend(queues.flat_map(BTreeMap::into_values).map(|job| job.attempt));
+        self.give_back(|_, _| true);
+    }
+
+    /// Call it about once a second. Says whether there is a reason to sync.
+    pub fn tick(&mut self, now_ms: u64) -> bool {
+        self.now_ms = now_ms;
+        let resumed =
+            self.paused_until_ms.extract_if(.., |_, until_ms| *until_ms <= now_ms).count();
+        if !self.capacity.is_in_fleet {
+            return false;
         }
+        // A job that needs several GPUs is gathering them, unless other processes have them.
+        let is_blocked = !self.blocked.is_empty();
+        let stale = self.give_back(|job, is_first| {
+            let is_gathering = is_first && job.assignment.need.gpus > 1 && !is_blocked;
+            now_ms - job.since_ms > STALE_AFTER_MS && !is_gathering
+        });
+        self.paused_until_ms.extend(stale.iter().map(|need| (pool_of(*need), now_ms + PAUSE_MS)));
+        resumed + stale.len() > 0
+    }
+
+    /// Returns the needs of the jobs that `unwanted` picked. It is told which lead their class.
+    fn give_back(&mut self, unwanted: impl Fn(&Queued, bool) -> bool) -> Vec<Need> {
+        let mut needs = Vec::new();
+        for held in self.runs.values_mut() {
+            for queue in held.queues.values_mut() {
+                let first = queue.keys().next().copied();
+                for (_, job) in queue.extract_if(.., |at, job| unwanted(job, Some(*at) == first)) {
+                    self.returned.push(job.assignment.attempt);
+                    needs.push(job.assignment.need);
+                }
+            }
+            held.queues.retain(|_, queue| !queue.is_empty());
+        }
+        needs
+    }
+
+    /// The runs that may still bring this worker jobs.
+    pub fn runs(&self) -> impl Iterator<Item = (RunId, &Arc<RunContext>)> {
+        self.runs.iter().map(|(run, held)| (*run, &held.context))
+    }
+
+    /// The GPUs that may start jobs.
+    pub fn in_service(&self) -> impl Iterator<Item = &(DeviceId, Card)> {
+        self.capacity.gpus.iter().filter(|(id, _)| !self.drained.contains(id))
+    }
+
+    /// Says whether that is news.
+    pub fn set_blocked(&mut self, gpus: Vec<DeviceId>) -> bool {
+        std::mem::replace(&mut self.blocked, gpus) != self.blocked
+    }
+
+    /// Live output is a courtesy: what a slow or failed sync cannot take is dropped.
+    pub fn add_output(&mut self, output: LiveOutput) {
+        if self.output.iter().filter(|earlier| earlier.attempt == output.attempt).count() < 4 {
+            self.output.push(output);
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
     }
 
     /// Whether nothing is left that the server should hear of.
     pub fn is_settled(&self) -> bool {
-        self.running.is_empty() && self.returned.is_empty() && self.sequence == self.last_reply
+        self.is_idle() && self.returned.is_empty() && self.sequence == self.last_reply
     }
 
     pub fn request(&mut self, reports: Vec<JobReport>) -> SyncRequest {
@@ -153,7 +236,8 @@ impl Backlog {
             running: running
                 .map(|(&attempt, job)| RunningJob { attempt, devices: job.devices.clone() })
                 .collect(),
-            blocked: Vec::new(),
+            output: std::mem::take(&mut self.output),
+            blocked: self.blocked.clone(),
             demand: if self.accepting { self.demand() } else { Vec::new() },
             runs: self.runs.keys().copied().collect(),
         }
@@ -178,54 +262,60 @@ impl Backlog {
             let held = HeldRun { context: new.context, queues, running: 0, last_start: 0 };
             self.runs.entry(new.run).or_insert(held);
         }
-        for job in reply.assignments {
-            let class = self.class_of(job.need);
-            match self.runs.get_mut(&job.attempt.run).filter(|_| self.accepting) {
+        for assignment in reply.assignments {
+            let (class, attempt) = (self.class_of(assignment.need), assignment.attempt);
+            match self.runs.get_mut(&attempt.run).filter(|_| self.accepting) {
                 Some(held) => {
-                    drop(held.queues.entry(class).or_default().insert(job.attempt.job, job))
+                    let job = Queued { assignment, since_ms: self.now_ms };
+                    held.queues.entry(class).or_default().insert(attempt.job, job);
                 }
-                None => self.returned.push(job.attempt),
+                None => self.returned.push(attempt),
             }
+        }
+        if !reply.lease_lost && self.drained != reply.drained {
+            self.drained = reply.drained;
+            let cards: Vec<Card> = self.in_service().map(|(_, card)| *card).collect();
+            self.give_back(|job, _| !job.assignment.need.fits(cards.iter().copied()));
         }
     }
 
     /// Needs that the same GPUs satisfy are one class, so a host has few however many sizes a suite
     /// declares.
     fn class_of(&self, need: Need) -> Need {
-        let accepted = self.capacity.gpus.iter().filter(|card| need.accepts(**card));
-        let smallest = accepted.map(|card| card.memory_mib).filter(|mib| *mib > 0).min();
+        let accepted = self.capacity.gpus.iter().filter(|(_, card)| need.accepts(*card));
+        let smallest = accepted.map(|(_, card)| card.memory_mib).filter(|mib| *mib > 0).min();
         Need { memory_mib: smallest.filter(|_| need.gpus > 0).unwrap_or(need.memory_mib), ..need }
     }
 
     fn slots(&self, pool: Need) -> u32 {
-        let gpus = self.capacity.gpus.iter().filter(|card| card.arch == pool.arch);
+        let gpus = self.in_service().filter(|(_, card)| card.arch == pool.arch);
         if pool.gpus == 0 { self.capacity.host_slots } else { gpus.count() as u32 }
     }
 
-    fn queues_in(&self, pool: Need) -> impl Iterator<Item = (RunId, &BTreeMap<u32, Assignment>)> {
+    fn queues_in(&self, pool: Need) -> impl Iterator<Item = (RunId, &BTreeMap<u32, Queued>)> {
         self.runs.iter().flat_map(move |(&run, held)| {
-            let queues = held.queues.iter().filter(move |(class, _)| same_pool(**class, pool));
+            let queues =
+                held.queues.iter().filter(move |(class, _)| pool_of(**class) == pool_of(pool));
             queues.map(move |(_, queue)| (run, queue))
         })
     }
 
     fn demand(&self) -> Vec<Demand> {
-        let mut archs: Vec<Arch> = self.capacity.gpus.iter().map(|card| card.arch).collect();
-        archs.sort_unstable();
-        archs.dedup();
+        let archs: BTreeSet<Arch> = self.in_service().map(|(_, card)| card.arch).collect();
         let pools = archs
             .into_iter()
             .flat_map(|arch| [1, 0].map(|gpus| Need { arch, gpus, memory_mib: 0 }));
-        pools.map(|pool| self.demand_of(pool)).collect()
+        let asking = pools.filter(|pool| !self.paused_until_ms.contains_key(pool));
+        asking.map(|pool| self.demand_of(pool)).collect()
     }
 
     fn demand_of(&self, pool: Need) -> Demand {
         let holding = |(&run, held): (&RunId, &HeldRun)| {
             let queues = self.queues_in(pool).filter(|(owner, _)| *owner == run);
             let (queued, queued_ms) = (queues.flat_map(|(_, queue)| queue.values()))
-                .fold((0, 0), |(jobs, ms), job| (jobs + 1, ms + job.predicted_ms));
+                .fold((0, 0), |(jobs, ms), job| (jobs + 1, ms + job.assignment.predicted_ms));
             let running =
-                self.running.iter().filter(|(a, j)| a.run == run && same_pool(j.need, pool));
+                self.running.iter().filter(|(a, job)| a.run == run && pool_of(job.need) == pool);
             let (priority, running) = (held.context.priority, running.count() as u32);
             (queued + running > 0).then_some(Holding { run, priority, running, queued, queued_ms })
         };

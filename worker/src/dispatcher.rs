@@ -1,98 +1,80 @@
 //! Starts each job as soon as its GPUs can be had, and spools what comes of it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::io;
-use std::os::fd::BorrowedFd;
-use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use gpulane_devices::Gpu;
-use gpulane_devices::locks::{Lane, LockFolder, Share, Turn, Waiter, Want};
-use gpulane_model::protocol::{CaseReport, JobReport};
-use gpulane_model::{AttemptId, DeviceId, Need, Outcome, RunId};
-use tokio::sync::oneshot;
+use gpulane_devices::locks::Lane;
+use gpulane_model::protocol::JobReport;
+use gpulane_model::{AttemptId, DeviceId, Outcome};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::attachments::attach;
 use crate::backlog::{Head, Job};
-use crate::judge::judge;
-use crate::lane::Supervisor;
-use crate::launch::launch_for;
-use crate::supervisor::Launch;
+use crate::execution::{JobRun, unfinished};
+use crate::gate::{Admission, Gate};
+use crate::lane::{Cancel, Supervisor};
+use crate::scratch::Scratch;
 use crate::warmth::Warmth;
-use crate::worker::{Shared, Stop, WorkerError, host_slots};
+use crate::worker::{Control, Stop, WorkerError};
+use crate::workspace::Workspaces;
 
 /// Tickets must be kept fresh, and idle GPUs let go, even when nothing happens.
-const TICK: Duration = Duration::from_secs(1);
-const SAY_WAITING_AFTER: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_millis(500);
 
 pub(crate) struct Dispatcher {
-    shared: Arc<Shared>,
-    gpus: Vec<Gpu>,
-    locks: LockFolder,
-    /// Kept here as well as in the locks, which exclude nobody once their file is deleted.
-    in_use: HashSet<DeviceId>,
-    free_host_slots: u32,
-    queues: BTreeMap<Need, Queue>,
-    idle_supervisors: Vec<Supervisor>,
-    running: JoinSet<Ended>,
-    /// Dropping one cancels its job.
-    cancels: BTreeMap<AttemptId, oneshot::Sender<()>>,
+    control: Control,
+    gate: Gate,
+    workspaces: Workspaces,
     warmth: Warmth,
-}
-
-/// One class of jobs, waiting for the locks.
-struct Queue {
-    waiter: Waiter,
-    gpus: Vec<DeviceId>,
-    said_waiting: bool,
-    /// Runs whose wait is over. Their later jobs do not each wait as long again.
-    out_of_patience: BTreeSet<RunId>,
+    idle_supervisors: Vec<Supervisor>,
+    empty_output_folders: Vec<Scratch>,
+    running: JoinSet<Ended>,
+    /// Jobs that have left their GPUs, and whose files are on their way to the server.
+    attaching: JoinSet<JobReport>,
+    /// Dropping one cancels its job.
+    cancels: BTreeMap<AttemptId, watch::Sender<()>>,
 }
 
 struct Ended {
     report: JobReport,
     supervisor: Option<Supervisor>,
-}
-
-enum Admission {
-    Granted(Vec<Lane>),
-    Refused(String),
-    Later(Duration),
+    output_folder: Scratch,
+    cancel: Cancel,
 }
 
 impl Dispatcher {
-    pub fn new(shared: Arc<Shared>, gpus: Vec<Gpu>, locks: LockFolder) -> Self {
+    pub fn new(control: Control, gate: Gate, workspaces: Workspaces) -> Self {
         Self {
-            shared,
-            gpus,
-            locks,
-            in_use: HashSet::new(),
-            free_host_slots: host_slots(),
-            queues: BTreeMap::new(),
-            idle_supervisors: Vec::new(),
-            running: JoinSet::new(),
-            cancels: BTreeMap::new(),
+            control,
+            gate,
+            workspaces,
             warmth: Warmth::default(),
+            idle_supervisors: Vec::new(),
+            empty_output_folders: Vec::new(),
+            running: JoinSet::new(),
+            attaching: JoinSet::new(),
+            cancels: BTreeMap::new(),
         }
     }
 
     pub async fn run(mut self) -> Result<(), WorkerError> {
         let mut first_error = Ok(());
-        let mut ticked = Instant::now();
-        loop {
-            let stop = self.obey_stops();
-            if stop.is_some() && self.running.is_empty() {
-                break;
-            }
+        let (started, mut ticked) = (Instant::now(), Instant::now());
+        while self.follow_backlog().is_none()
+            || !self.running.is_empty()
+            || !self.attaching.is_empty()
+        {
             let stepped = self.step().await;
             if stepped.is_err() && first_error.is_ok() {
                 first_error = stepped;
-                crate::Control(self.shared.clone()).stop(Stop::Cancel);
+                self.control.stop(Stop::Abandon);
             }
             if ticked.elapsed() >= TICK {
                 ticked = Instant::now();
-                self.warmth.release_idle(|gpu| self.in_use.contains(gpu));
+                self.tick(started.elapsed());
             }
         }
         let dismissed: Vec<_> =
@@ -103,29 +85,38 @@ impl Dispatcher {
         first_error
     }
 
-    fn obey_stops(&mut self) -> Option<Stop> {
-        let mut state = self.shared.state();
+    /// Acts on what the last sync brought, and says whether to stop.
+    fn follow_backlog(&mut self) -> Option<Stop> {
+        let mut state = self.control.0.state();
         for attempt in state.backlog.take_revoked() {
             self.cancels.remove(&attempt);
         }
-        if state.stop == Some(Stop::Cancel) {
+        if state.stop > Some(Stop::Drain) {
             self.cancels.clear();
         }
+        self.gate.set_in_service(state.backlog.in_service().map(|(id, _)| id.clone()).collect());
+        let runs: Vec<_> =
+            state.backlog.runs().map(|(run, context)| (run, context.clone())).collect();
+        self.workspaces.follow(&runs);
         state.stop
+    }
+
+    fn tick(&mut self, uptime: Duration) {
+        self.warmth.release_idle(|gpu| self.gate.is_in_use(gpu));
+        let blocked = self.gate.blocked();
+        let backlog = &mut self.control.0.state().backlog;
+        if backlog.set_blocked(blocked) | backlog.tick(uptime.as_millis() as u64) {
+            self.control.0.wake_link.notify_one();
+        }
     }
 
     async fn step(&mut self) -> Result<(), WorkerError> {
         let pause = self.start_what_fits()?;
         tokio::select! {
-            Some(ended) = self.running.join_next() => {
-                let ended = ended.map_err(io::Error::other)?;
-                self.idle_supervisors.extend(ended.supervisor);
-                self.free_host_slots += u32::from(ended.report.devices.is_empty());
-                ended.report.devices.iter().for_each(|gpu| _ = self.in_use.remove(gpu));
-                self.cancels.remove(&ended.report.attempt);
-                self.report(&ended.report)?;
-            }
-            () = self.shared.wake_dispatcher.notified() => {}
+            Some(ended) = self.running.join_next() => self.finish(ended.map_err(io::Error::other)?)?,
+            Some(report) = self.attaching.join_next() => self.report(report.map_err(io::Error::other)?)?,
+            () = self.workspaces.next_prepared() => {}
+            () = self.control.0.wake_dispatcher.notified() => {}
             () = tokio::time::sleep(pause) => {}
         }
         Ok(())
@@ -134,181 +125,105 @@ impl Dispatcher {
     /// Returns how soon to look again.
     fn start_what_fits(&mut self) -> Result<Duration, WorkerError> {
         'again: loop {
-            let heads = self.shared.state().backlog.heads();
+            let heads =
+                self.control.0.state().backlog.heads(|run| self.workspaces.get(run).is_some());
             let mut pause = TICK;
             let mut reserved = HashSet::new();
             for &head in &heads {
-                match self.admit(head, &mut reserved) {
-                    Admission::Granted(lanes) => self.start(head, lanes),
-                    Admission::Refused(reason) => self.refuse(head, &reason)?,
+                match self.gate.admit(head, &mut reserved) {
+                    Admission::Granted(lanes) => self.start(head, lanes)?,
+                    Admission::Refused(reason) => {
+                        let job = self.control.0.state().backlog.start(head, Vec::new());
+                        job.map_or(Ok(()), |job| self.give_up(&job, Outcome::NotStarted, &reason))?;
+                    }
                     Admission::Later(soonest) => {
-                        pause = pause.min(soonest);
+                        pause = pause.min(soonest.unwrap_or(TICK));
                         continue;
                     }
                 }
                 continue 'again;
             }
-            for (class, queue) in &mut self.queues {
-                if heads.iter().all(|head| head.class != *class) {
-                    queue.waiter.leave();
-                }
-            }
+            self.gate.keep_places_for(&heads);
             return Ok(pause);
         }
     }
 
-    /// `reserved` gathers the GPUs that an earlier job is waiting to have together. Later jobs may
-    /// pass it only while another process is what holds it up.
-    fn admit(&mut self, head: Head, reserved: &mut HashSet<DeviceId>) -> Admission {
-        if head.class.gpus == 0 {
-            let has_room = self.free_host_slots > 0;
-            return if has_room { Admission::Granted(Vec::new()) } else { Admission::Later(TICK) };
-        }
-        let new_queue = || Queue::new(head.class, &self.gpus, &self.locks);
-        let queue = self.queues.entry(head.class).or_insert_with(new_queue);
-        let in_own_use = |gpu: &DeviceId| self.in_use.contains(gpu) || reserved.contains(gpu);
-        match queue.waiter.try_take(in_own_use) {
-            Err(error) => Admission::Refused(error.to_string()),
-            Ok(Turn::Granted(lanes)) => {
-                queue.said_waiting = false;
-                queue.out_of_patience.clear();
-                Admission::Granted(lanes)
-            }
-            Ok(Turn::AfterOwnTests) => {
-                if head.class.gpus > 1 {
-                    reserved.extend(queue.gpus.iter().cloned());
-                }
-                Admission::Later(TICK)
-            }
-            Ok(Turn::AfterOthers(pause)) => {
-                let has_a_way = head.class.gpus == 1 && queue.gpus.iter().any(in_own_use);
-                match has_a_way {
-                    true => Admission::Later(pause),
-                    false => queue.shut_out(head, pause, &self.locks),
-                }
-            }
-        }
-    }
-
-    fn start(&mut self, head: Head, lanes: Vec<Lane>) {
+    fn start(&mut self, head: Head, lanes: Vec<Lane>) -> Result<(), WorkerError> {
         let devices: Vec<DeviceId> = lanes.iter().map(|lane| lane.gpu().clone()).collect();
-        let Some(job) = self.shared.state().backlog.start(head, devices.clone()) else {
-            return lanes.into_iter().for_each(Lane::release);
+        let Some(job) = self.control.0.state().backlog.start(head, devices.clone()) else {
+            lanes.into_iter().for_each(Lane::release);
+            return Ok(());
         };
-        let gpus: Vec<&Gpu> = self.gpus.iter().filter(|gpu| devices.contains(&gpu.id)).collect();
+        let mut set_up = || -> Result<_, Box<dyn std::error::Error>> {
+            let workspace = self.workspaces.get(head.run).cloned().ok_or("the run has ended")??;
+            let new_folder = || Scratch::create(&self.workspaces.scratch, "output-");
+            let output_folder = self.empty_output_folders.pop().map_or_else(new_folder, Ok)?;
+            Ok((workspace.settle_in(job.clone())?, workspace, output_folder))
+        };
+        let (job, workspace, output_folder) = match set_up().map_err(|error| error.to_string()) {
+            Ok(set_up) => set_up,
+            Err(reason) => {
+                lanes.into_iter().for_each(Lane::release);
+                return self.give_up(&job, Outcome::Lost, &reason);
+            }
+        };
+
+        let gpus: Vec<Gpu> =
+            self.gate.gpus.iter().filter(|gpu| devices.contains(&gpu.id)).cloned().collect();
         gpus.iter().for_each(|gpu| self.warmth.note_use(gpu));
-        self.in_use.extend(devices.iter().cloned());
-        self.free_host_slots -= u32::from(devices.is_empty());
-
-        let mut launch =
-            launch_for(&job, &gpus, Path::new(job.context.root.as_deref().unwrap_or("/")));
-        launch.enclosure = crate::exec::Enclosure::of_lanes(
-            gpus.iter().map(|&g| g.clone()).collect(),
-            &lanes,
-            job.context.pin,
-        );
-        let driver = gpus.first().and_then(|gpu| gpu.driver.clone());
-        let attempt = job.assignment.attempt;
-        let (cancel, cancelled) = oneshot::channel();
+        self.gate.enter(&devices);
+        let (attempt, driver) =
+            (job.assignment.attempt, gpus.first().and_then(|gpu| gpu.driver.clone()));
+        let (cancel, cancelled) = watch::channel(());
         self.cancels.insert(attempt, cancel);
-        let supervisor = self.idle_supervisors.pop();
+        let mut run = JobRun {
+            job,
+            gpus,
+            lanes,
+            workspace,
+            output_folder: output_folder.path().to_owned(),
+            supervisor: self.idle_supervisors.pop(),
+            cancel: Cancel(cancelled),
+            shared: self.control.0.clone(),
+        };
         self.running.spawn(async move {
-            let (cases, supervisor) = execute(job, launch, lanes, supervisor, cancelled).await;
-            Ended { report: JobReport { attempt, devices, driver, cases }, supervisor }
+            let report = JobReport { attempt, devices, driver, cases: run.execute().await };
+            Ended { report, supervisor: run.supervisor, output_folder, cancel: run.cancel }
         });
-        self.shared.has_news.notify_one();
+        self.control.0.has_news.notify_one();
+        Ok(())
     }
 
-    fn refuse(&mut self, head: Head, reason: &str) -> Result<(), WorkerError> {
-        let Some(job) = self.shared.state().backlog.start(head, Vec::new()) else { return Ok(()) };
-        let attempt = job.assignment.attempt;
-        let cases = unfinished(job, Outcome::NotStarted, reason);
-        self.report(&JobReport { attempt, devices: Vec::new(), driver: None, cases })
+    fn finish(&mut self, ended: Ended) -> Result<(), WorkerError> {
+        let Ended { report, supervisor, output_folder, cancel } = ended;
+        self.idle_supervisors.extend(supervisor);
+        self.gate.leave(&report.devices);
+        if output_folder.is_untouched() {
+            self.empty_output_folders.push(output_folder);
+            return self.report(report);
+        }
+        let artifacts = self.workspaces.artifacts.clone();
+        self.attaching
+            .spawn(async move { attach(report, output_folder, &*artifacts, cancel).await });
+        Ok(())
     }
 
-    fn report(&self, report: &JobReport) -> Result<(), WorkerError> {
-        let spooled = self.shared.spool().append(report);
-        let is_running_dry = self.shared.state().backlog.finish(report.attempt);
-        if is_running_dry { &self.shared.wake_link } else { &self.shared.has_news }.notify_one();
+    fn give_up(&mut self, job: &Job, outcome: Outcome, reason: &str) -> Result<(), WorkerError> {
+        let (attempt, cases) = (job.assignment.attempt, unfinished(job, outcome, reason));
+        self.report(JobReport { attempt, devices: Vec::new(), driver: None, cases })
+    }
+
+    fn report(&mut self, mut report: JobReport) -> Result<(), WorkerError> {
+        let shared = &self.control.0;
+        self.cancels.remove(&report.attempt);
+        if shared.state().stop == Some(Stop::Abandon) {
+            for case in report.cases.iter_mut().filter(|case| case.outcome == Outcome::Cancelled) {
+                (case.outcome, case.notes) = (Outcome::Lost, vec!["its worker was stopped".into()]);
+            }
+        }
+        let spooled = shared.spool().append(&report);
+        let is_running_dry = shared.state().backlog.finish(report.attempt);
+        if is_running_dry { &shared.wake_link } else { &shared.has_news }.notify_one();
         Ok(spooled?)
     }
-}
-
-impl Queue {
-    fn new(class: Need, gpus: &[Gpu], locks: &LockFolder) -> Self {
-        let fits = |gpu: &&Gpu| class.accepts(gpu.card());
-        let accepted: Vec<_> =
-            gpus.iter().filter(fits).map(|g| (g.id.clone(), g.memory_mib)).collect();
-        Self {
-            gpus: accepted.iter().map(|(id, _)| id.clone()).collect(),
-            waiter: Waiter::new(
-                locks,
-                Want { accepted, count: class.gpus as usize, share: Share::Whole },
-            ),
-            said_waiting: false,
-            out_of_patience: BTreeSet::new(),
-        }
-    }
-
-    /// Other processes have the GPUs: says so once, and gives up when the run's wait is over.
-    fn shut_out(&mut self, head: Head, pause: Duration, locks: &LockFolder) -> Admission {
-        let waited = self.waiter.waited();
-        let wanted = Need { memory_mib: 0, ..head.class };
-        if waited >= Duration::from_millis(head.wait_ms) || self.out_of_patience.contains(&head.run)
-        {
-            self.out_of_patience.insert(head.run);
-            let seconds = head.wait_ms as f64 / 1000.0;
-            return Admission::Refused(format!(
-                "waited {seconds}s for {wanted}, which other processes hold (see --wait)"
-            ));
-        }
-        if waited > SAY_WAITING_AFTER && !std::mem::replace(&mut self.said_waiting, true) {
-            let folder = locks.path().display();
-            tracing::info!("waiting for {wanted}: other processes hold the locks in {folder}");
-        }
-        Admission::Later(pause)
-    }
-}
-
-async fn execute(
-    job: Job,
-    launch: Launch,
-    lanes: Vec<Lane>,
-    supervisor: Option<Supervisor>,
-    cancelled: oneshot::Receiver<()>,
-) -> (Vec<CaseReport>, Option<Supervisor>) {
-    let started_at_ms = now_ms();
-    let locks: Vec<BorrowedFd> = lanes.iter().flat_map(Lane::descriptors).collect();
-    let supervised = async {
-        let mut supervisor = supervisor.map_or_else(Supervisor::start, Ok)?;
-        io::Result::Ok((supervisor.run(launch.clone(), &locks, cancelled).await?, supervisor))
-    };
-    let (execution, supervisor) = match supervised.await {
-        Ok(ended) => ended,
-        Err(error) => {
-            let note = format!("the test's supervisor process died or did not start: {error}");
-            return (unfinished(job, Outcome::Lost, &note), None);
-        }
-    };
-    let supervisor = execution.survivors.is_empty().then_some(supervisor);
-    let test = job.assignment.tests.into_iter().next().unwrap_or_default();
-    let mut case = judge(test, &launch, execution, started_at_ms);
-    for file in lanes.iter().filter_map(Lane::deleted_file) {
-        let note = format!(
-            "the lock file {} was deleted while held, so another process may have used the GPU too",
-            file.display()
-        );
-        tracing::warn!("{note}");
-        case.notes.push(note);
-    }
-    (vec![case], supervisor)
-}
-
-fn unfinished(job: Job, outcome: Outcome, note: &str) -> Vec<CaseReport> {
-    let case = |test| CaseReport::unfinished(test, outcome, note.to_owned(), now_ms());
-    job.assignment.tests.into_iter().map(case).collect()
-}
-
-fn now_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

@@ -3,7 +3,7 @@
 use gpulane_model::Outcome;
 use gpulane_model::protocol::CaseReport;
 
-use crate::supervisor::{Ending, Execution, Findings, Launch};
+use crate::supervisor::{Difference, Ending, Execution, Findings, Launch};
 
 pub(crate) fn judge(
     test: String,
@@ -66,7 +66,10 @@ fn judge_exit(code: i32, launch: &Launch, found: &Findings) -> (Outcome, Option<
     } else if let Some(pattern) = checks.skip_pattern.as_ref().filter(|_| found.skip_matched) {
         (Outcome::Skipped, format!("output matches the skip pattern `{pattern}`"))
     } else if let Some(pattern) = checks.fail_pattern.as_ref().filter(|_| found.fail_matched) {
-        (Outcome::Failed, format!("output matches the fail pattern `{pattern}`"))
+        (
+            Outcome::Failed,
+            format!("output matches the fail pattern `{pattern}`: {}", found.failing_line),
+        )
     } else if code != found.expected_exit_code {
         match found.expected_exit_code {
             0 => (Outcome::Failed, format!("exit code {code}")),
@@ -74,8 +77,15 @@ fn judge_exit(code: i32, launch: &Launch, found: &Findings) -> (Outcome, Option<
         }
     } else if let Some(pattern) = checks.pass_pattern.as_ref().filter(|_| !found.pass_matched) {
         (Outcome::Failed, format!("output lacks the pass pattern `{pattern}`"))
-    } else if let Some((line, file)) = found.differs_at_line.zip(checks.reference_output.as_ref()) {
-        (Outcome::Failed, format!("output differs from {file} at line {line}"))
+    } else if let Some((at, file)) = found.difference.as_ref().zip(checks.reference_output.as_ref())
+    {
+        let Difference { line, expected, found } = at;
+        (
+            Outcome::Failed,
+            format!(
+                "output differs from {file} at line {line}: expected `{expected}`, found `{found}`"
+            ),
+        )
     } else {
         return (Outcome::Passed, None);
     };

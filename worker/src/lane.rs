@@ -3,16 +3,29 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::process::Stdio;
+use std::time::Duration;
 
+use gpulane_model::Log;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
-use crate::supervisor::{Execution, GUARD, Launch, ToSupervisor, frame, send_start};
+use crate::supervisor::{
+    Execution, FromSupervisor, GUARD, Launch, ToSupervisor, frame, send_start,
+};
 
-/// gpulane's own settings that can hold a secret. No test may see them.
-const SECRETS: [&str; 3] = ["GPULANE_TOKEN", "GPULANE_TOKEN_FILE", "GPULANE_DATABASE"];
+/// Most tests are over before the first peek, and so cost nothing.
+const PEEK_EVERY: Duration = Duration::from_secs(1);
+
+/// A job is cancelled by dropping the other end.
+pub(crate) struct Cancel(pub watch::Receiver<()>);
+
+impl Cancel {
+    pub async fn requested(&mut self) {
+        while self.0.changed().await.is_ok() {}
+    }
+}
 
 /// It is reused from test to test, and ends when this is dropped.
 pub(crate) struct Supervisor {
@@ -28,9 +41,6 @@ impl Supervisor {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("gpulane").arg(GUARD);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        for secret in SECRETS {
-            command.env_remove(secret);
-        }
         Ok(Self { process: command.spawn()?, socket: BufReader::new(UnixStream::from_std(ours)?) })
     }
 
@@ -40,7 +50,8 @@ impl Supervisor {
         &mut self,
         launch: Launch,
         locks: &[BorrowedFd<'_>],
-        cancel: oneshot::Receiver<()>,
+        cancel: &mut Cancel,
+        mut on_output: impl FnMut(u64, Log),
     ) -> io::Result<Execution> {
         let request = frame(&ToSupervisor::Run(Box::new(launch)))?;
         let socket = self.socket.get_ref();
@@ -48,19 +59,42 @@ impl Supervisor {
         let sent = sent.await?;
         self.socket.write_all(&request[sent..]).await?;
 
-        // One byte, because a longer read would be lost if the cancellation came first.
-        let mut length = [0; 4];
-        length[0] = tokio::select! {
-            first = self.socket.read_u8() => first?,
-            _ = cancel => {
-                self.socket.write_all(&frame(&ToSupervisor::Cancel)?).await?;
-                self.socket.read_u8().await?
+        let (mut is_cancelling, mut is_peeking) = (false, false);
+        loop {
+            tokio::select! {
+                // One byte, because a longer read would be lost if another branch came first.
+                first = self.socket.read_u8() => match self.read_rest(first?).await? {
+                    FromSupervisor::Ended(execution) => return Ok(execution),
+                    FromSupervisor::Output { offset, log } => {
+                        is_peeking = false;
+                        on_output(offset, log);
+                    }
+                },
+                () = cancel.requested(), if !is_cancelling => {
+                    is_cancelling = true;
+                    self.send(&ToSupervisor::Cancel).await;
+                }
+                () = tokio::time::sleep(PEEK_EVERY), if !is_cancelling && !is_peeking => {
+                    is_peeking = true;
+                    self.send(&ToSupervisor::Peek).await;
+                }
             }
-        };
+        }
+    }
+
+    /// If the supervisor has died, the next read says so.
+    async fn send(&mut self, message: &ToSupervisor) {
+        if let Ok(message) = frame(message) {
+            let _ = self.socket.write_all(&message).await;
+        }
+    }
+
+    async fn read_rest(&mut self, first: u8) -> io::Result<FromSupervisor> {
+        let mut length = [first, 0, 0, 0];
         self.socket.read_exact(&mut length[1..]).await?;
-        let mut reply = vec![0; u32::from_le_bytes(length) as usize];
-        self.socket.read_exact(&mut reply).await?;
-        Ok(serde_json::from_slice(&reply)?)
+        let mut message = vec![0; u32::from_le_bytes(length) as usize];
+        self.socket.read_exact(&mut message).await?;
+        Ok(serde_json::from_slice(&message)?)
     }
 
     /// Tells an idle supervisor to end. The result can be awaited to reap it.

@@ -32,8 +32,12 @@ pub(crate) fn launch_for(job: &Job, gpus: &[&Gpu], root: &Path) -> Launch {
         }
     };
     anchor_program(&mut own_words, if shell_line.is_some() { &cwd } else { root });
-    let image = own_words.first().filter(|word| !words.is_empty() && word.starts_with('/'));
-    let image = image.map(PathBuf::from);
+    let image = match &process.command {
+        Command::Words(_) => {
+            own_words.first().filter(|w| !words.is_empty() && w.starts_with('/')).map(PathBuf::from)
+        }
+        Command::Shell(line) => first_program(&fill(line)).map(|program| locate(&cwd, program)),
+    };
     match &shell_line {
         Some(line) if own_words.is_empty() => words = vec![SHELL.into(), "-c".into(), line.clone()],
         _ => words.append(&mut own_words),
@@ -83,10 +87,19 @@ fn anchor_program(words: &mut [String], folder: &Path) {
 /// The words of a line that a shell would only split and execute, else none. Starting the shell
 /// would double the cost of a very short test.
 fn plain_words(line: &str) -> Vec<String> {
-    let literal = |c: char| c.is_alphanumeric() || " _-./+,:@=".contains(c);
-    let words: Vec<String> = line.split_whitespace().map(str::to_owned).collect();
-    let is_path = words.first().is_some_and(|first| first.contains('/') && !first.contains('='));
-    if is_path && line.chars().all(literal) { words } else { Vec::new() }
+    let is_plain = first_program(line).is_some() && line.chars().all(is_literal);
+    if is_plain { line.split_whitespace().map(str::to_owned).collect() } else { Vec::new() }
+}
+
+/// A line's first word, if that is plainly a path.
+fn first_program(line: &str) -> Option<&str> {
+    let is_path =
+        |word: &&str| word.contains('/') && !word.contains('=') && word.chars().all(is_literal);
+    line.split_whitespace().next().filter(is_path)
+}
+
+fn is_literal(character: char) -> bool {
+    character.is_alphanumeric() || " _-./+,:@=".contains(character)
 }
 
 fn quoted_prefix(words: &[String]) -> String {

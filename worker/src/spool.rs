@@ -6,10 +6,12 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use gpulane_model::WorkerId;
 use gpulane_model::protocol::JobReport;
 
 /// One segment is one request, so this bounds a request too.
 const SEGMENT_BYTES: usize = 4 << 20;
+const LEASE_FILE: &str = "lease";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot keep results in {}: {cause}", folder.display())]
@@ -27,6 +29,8 @@ pub struct Spool {
     next_segment: u64,
     /// The newest segment while it may still grow, and its size.
     open: Option<(File, usize)>,
+    /// The leases of dead workers whose reports were adopted.
+    former_leases: Vec<WorkerId>,
 }
 
 impl Spool {
@@ -63,11 +67,48 @@ impl Spool {
         let mut segments: Vec<u64> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
         segments.sort_unstable();
         let next_segment = segments.last().map_or(0, |last| last + 1);
-        Ok(Self { folder, _owner_lock: lock, segments: segments.into(), next_segment, open: None })
+        Ok(Self {
+            folder,
+            _owner_lock: lock,
+            segments: segments.into(),
+            next_segment,
+            open: None,
+            former_leases: Vec::new(),
+        })
     }
 
     pub fn name(&self) -> String {
         self.folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// A place for its owner's other files, which go when the spool does.
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.folder.join("scratch")
+    }
+
+    /// Takes on the reports of a worker that died.
+    pub fn adopt(&mut self, orphan: Self) -> Result<(), SpoolError> {
+        self.open = None;
+        for segment in &orphan.segments {
+            let to = self.folder.join(self.next_segment.to_string());
+            fs::rename(orphan.folder.join(segment.to_string()), to)
+                .map_err(error_in(&self.folder))?;
+            self.segments.push_back(self.next_segment);
+            self.next_segment += 1;
+        }
+        let lease = fs::read_to_string(orphan.folder.join(LEASE_FILE)).unwrap_or_default();
+        self.former_leases.extend(lease.parse::<WorkerId>());
+        orphan.remove()
+    }
+
+    /// Lets a successor end this lease, and not wait for it to run out.
+    pub(crate) fn note_lease(&self, lease: WorkerId) -> Result<(), SpoolError> {
+        fs::write(self.folder.join(LEASE_FILE), lease.to_string()).map_err(error_in(&self.folder))
+    }
+
+    /// Those whose reports have all been acknowledged.
+    pub(crate) fn take_former_leases(&mut self) -> Vec<WorkerId> {
+        if self.is_empty() { std::mem::take(&mut self.former_leases) } else { Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -125,7 +166,7 @@ impl Spool {
 
     /// Call it once the store knows that this spool's owner is done.
     pub fn remove(&self) -> Result<(), SpoolError> {
-        fs::remove_dir_all(&self.folder).map_err(error_in(&self.folder))
+        crate::scratch::remove_tree(&self.folder).map_err(error_in(&self.folder))
     }
 }
 

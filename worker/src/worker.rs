@@ -9,16 +9,23 @@ use gpulane_devices::locks::LockFolder;
 use gpulane_model::protocol::Hello;
 use tokio::sync::{Notify, oneshot};
 
+use crate::artifacts::Artifacts;
 use crate::backlog::{Backlog, Capacity};
+use crate::cache::Cache;
 use crate::dispatcher::Dispatcher;
+use crate::gate::Gate;
 use crate::link::{Link, Transport};
 use crate::spool::{Spool, SpoolError};
+use crate::workspace::Workspaces;
 
 pub struct WorkerOptions {
     pub gpus: Vec<Gpu>,
     pub locks: LockFolder,
     pub spool: Spool,
     pub hello: Hello,
+    pub artifacts: Arc<dyn Artifacts>,
+    /// Set for a worker that serves a server, and so may be one of many.
+    pub fleet: Option<Cache>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +34,8 @@ pub enum WorkerError {
     Spool(#[from] SpoolError),
     #[error("{0}")]
     Refused(String),
+    #[error("{0}; unsent results stay on disk for the next start")]
+    Unreachable(String),
     #[error("the dispatcher stopped: {0}")]
     Dispatcher(#[from] io::Error),
 }
@@ -36,14 +45,15 @@ pub enum WorkerError {
 pub enum Stop {
     /// Running tests finish.
     Drain,
+    /// Running tests are killed, for another worker to run.
+    Abandon,
     /// Running tests are killed and reported as cancelled.
     Cancel,
 }
 
 pub struct Worker {
     control: Control,
-    gpus: Vec<Gpu>,
-    locks: LockFolder,
+    dispatcher: Dispatcher,
     hello: Hello,
 }
 
@@ -94,9 +104,11 @@ impl Control {
 
 impl Worker {
     pub fn new(options: WorkerOptions) -> Self {
-        let WorkerOptions { gpus, locks, spool, hello } = options;
+        let WorkerOptions { gpus, locks, spool, hello, artifacts, fleet } = options;
+        let scratch = spool.scratch();
         let backlog = Backlog::new(Capacity {
-            gpus: gpus.iter().map(Gpu::card).collect(),
+            gpus: gpus.iter().map(|gpu| (gpu.id.clone(), gpu.card())).collect(),
+            is_in_fleet: fleet.is_some(),
             host_slots: host_slots(),
         });
         let control = Control(Arc::new(Shared {
@@ -106,7 +118,9 @@ impl Worker {
             wake_link: Notify::new(),
             has_news: Notify::new(),
         }));
-        Self { control, gpus, locks, hello }
+        let gate = Gate::new(gpus, locks, fleet.is_none());
+        let workspaces = Workspaces::new(scratch, artifacts, fleet);
+        Self { dispatcher: Dispatcher::new(control.clone(), gate, workspaces), control, hello }
     }
 
     pub fn control(&self) -> Control {
@@ -115,22 +129,21 @@ impl Worker {
 
     /// Works until it is stopped and every result is stored. No test outlives it.
     pub async fn run(self, transport: impl Transport) -> Result<(), WorkerError> {
-        let Self { control, gpus, locks, hello } = self;
+        let Self { control, dispatcher, hello } = self;
         let (send_end, dispatcher_end) = oneshot::channel();
-        let shared = control.0.clone();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("dispatcher".into()).spawn(move || {
-            let _ = send_end.send(runtime.block_on(Dispatcher::new(shared, gpus, locks).run()));
+            let _ = send_end.send(runtime.block_on(dispatcher.run()));
         })?;
 
         let dispatcher = async {
             let ended = dispatcher_end.await.map_err(io::Error::other);
-            control.stop(Stop::Cancel);
+            control.stop(Stop::Abandon);
             ended?
         };
         let link = async {
             let ended = Link::new(&control.0, transport, hello).run().await;
-            control.stop(Stop::Cancel);
+            control.stop(Stop::Abandon);
             ended
         };
         let (dispatched, linked) = tokio::join!(dispatcher, link);

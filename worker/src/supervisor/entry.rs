@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 use rustix::fs::{FlockOperation, flock};
 
 use super::execute::execute;
-use super::message::{ToSupervisor, frame, receive};
+use super::message::{FromSupervisor, ToSupervisor, frame, receive};
 use super::signals::ChildSignals;
 use super::tree;
 
@@ -48,8 +48,10 @@ fn supervise() -> io::Result<()> {
     loop {
         let (ToSupervisor::Run(launch), locks) = receive(&worker)? else { continue };
         let execution = execute(&launch, &worker, &signals)?;
-        if !execution.survivors.is_empty() {
-            let reported = worker.write_all(&frame(&execution)?);
+        let has_survivors = !execution.survivors.is_empty();
+        let reply = frame(&FromSupervisor::Ended(execution))?;
+        if has_survivors {
+            let reported = worker.write_all(&reply);
             tree::kill_all_however_long(&signals);
             return reported;
         }
@@ -57,6 +59,6 @@ fn supervise() -> io::Result<()> {
         for lock in locks {
             flock(lock, FlockOperation::Unlock)?;
         }
-        worker.write_all(&frame(&execution)?)?;
+        worker.write_all(&reply)?;
     }
 }

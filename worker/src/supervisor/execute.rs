@@ -1,6 +1,6 @@
 //! One test, from its spawn until the last of its processes is reaped.
 
-use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read};
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
-use super::message::{Ending, Execution, Launch, receive};
+use super::message::{Ending, Execution, FromSupervisor, Launch, ToSupervisor, frame, receive};
 use super::output::Output;
 use super::signals::ChildSignals;
 use super::tree;
@@ -45,7 +45,7 @@ pub(super) fn execute(
     };
 
     let mut test = RunningTest { pid, pipe, output, signals, has_processes: true };
-    let ending = test.watch(worker, started + Duration::from_millis(launch.timeout_ms));
+    let mut ending = test.watch(worker, started + Duration::from_millis(launch.timeout_ms));
     let duration_ms = started.elapsed().as_millis() as u64;
     let mut leaked = Vec::new();
     if matches!(ending, Ending::TimedOut | Ending::Cancelled) {
@@ -57,6 +57,9 @@ pub(super) fn execute(
     let survivors =
         if test.has_processes { tree::kill_all(signals, KILL_PATIENCE) } else { Vec::new() };
     test.read_rest();
+    if ending == Ending::Exited(2) && launch.shell_line.as_deref().is_some_and(has_syntax_error) {
+        ending = Ending::NotStarted("the command is not valid shell syntax".into());
+    }
 
     let (output_bytes, log, findings) = test.output.finish();
     Ok(Execution { ending, duration_ms, leaked, survivors, output_bytes, log, findings })
@@ -71,7 +74,7 @@ struct RunningTest<'a> {
 }
 
 impl RunningTest<'_> {
-    fn watch(&mut self, worker: &UnixStream, deadline: Instant) -> Ending {
+    fn watch(&mut self, mut worker: &UnixStream, deadline: Instant) -> Ending {
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
             let [has_output, from_worker] =
@@ -90,9 +93,11 @@ impl RunningTest<'_> {
                 return ending;
             }
             if from_worker {
-                // A cancellation, or the end of the file: the worker has died.
-                let _ = receive(worker);
-                return Ending::Cancelled;
+                // Anything else is a cancellation, or the end of the file: the worker has died.
+                let Ok((ToSupervisor::Peek, _)) = receive(worker) else { return Ending::Cancelled };
+                let (offset, log) = self.output.peek();
+                let reply = frame(&FromSupervisor::Output { offset, log });
+                let _ = reply.and_then(|reply| worker.write_all(&reply));
             }
             if left.is_zero() {
                 return Ending::TimedOut;
@@ -128,7 +133,9 @@ impl RunningTest<'_> {
 }
 
 fn spawn(launch: &Launch, output: &PipeWriter) -> Result<Pid, String> {
-    if let Some(image) = launch.image.as_ref().filter(|image| !image.exists()) {
+    if let Some(image) =
+        launch.image.as_ref().filter(|image| launch.cwd.is_dir() && !image.exists())
+    {
         return Err(format!("{} does not exist", image.display()));
     }
     let mut spawned = spawn_program(launch, &launch.program, &launch.args, output);
@@ -169,19 +176,36 @@ fn spawn_program(
     Ok(Pid::from_child(&command.spawn()?))
 }
 
+/// A shell exits 2 for this, which `xfail` would take for the test's own failure.
+fn has_syntax_error(line: &str) -> bool {
+    let check =
+        Command::new(crate::launch::SHELL).args(["-n", "-c", line]).stdin(Stdio::null()).status();
+    check.is_ok_and(|status| !status.success())
+}
+
 fn explain(launch: &Launch, error: &io::Error) -> String {
     let program = launch.program.display();
     match error.kind() {
         _ if !launch.cwd.is_dir() => {
-            format!("the working folder {} does not exist", launch.cwd.display())
+            format!("the working folder {} does not exist on this host", launch.cwd.display())
         }
-        ErrorKind::NotFound if launch.program.is_relative() => format!("{program} is not on PATH"),
+        ErrorKind::NotFound if launch.program.is_relative() => {
+            let advice = match program.to_string().contains(' ') {
+                true => "; in an array, each word is an item of its own",
+                false if launch.cwd.join(&launch.program).is_file() => "; put ./ before it",
+                false => "",
+            };
+            format!("{program} is not on PATH{advice}")
+        }
         ErrorKind::NotFound if launch.program.exists() => format!(
             "the interpreter of {program} does not exist; check its #! line, and that it was \
              not saved with Windows line ends"
         ),
         ErrorKind::NotFound => format!("{program} does not exist"),
         ErrorKind::PermissionDenied => format!("{program} is not an executable file"),
+        _ if Errno::from_io_error(error) == Some(Errno::NOEXEC) => {
+            format!("{program} is not a program for this host; it needs a #! line, or a [loader]")
+        }
         _ => format!("cannot start {program}: {error}"),
     }
 }

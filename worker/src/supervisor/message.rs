@@ -22,8 +22,17 @@ const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(2 * limits::GPUS_PE
 pub(crate) enum ToSupervisor {
     /// The locks travel with it.
     Run(Box<Launch>),
-    /// Ignored if the test has already ended.
+    /// This and `Peek` are ignored if the test has already ended.
     Cancel,
+    /// Asks for the latest output. Were it sent unasked, a stopped worker would block the
+    /// supervisor, and with it the timeout.
+    Peek,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum FromSupervisor {
+    Output { offset: u64, log: Log },
+    Ended(Execution),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,7 +47,8 @@ pub(crate) struct Launch {
     /// The line, if the command was a string. `program` is the shell unless the line is so plain
     /// that a shell would only slow it down.
     pub shell_line: Option<String>,
-    /// What a loader is to load. Loaders exit 1 for a missing file, just like a test that fails.
+    /// A program that must exist. A loader would exit 1 without it, just like a test that fails,
+    /// and a pipeline might even pass.
     pub image: Option<PathBuf>,
     /// What a `gpulane exec` among its processes may use.
     pub enclosure: Option<Enclosure>,
@@ -72,11 +82,23 @@ pub(crate) enum Ending {
 pub(crate) struct Findings {
     pub pass_matched: bool,
     pub fail_matched: bool,
+    /// The line in which the fail pattern's match ends.
+    pub failing_line: String,
     pub skip_matched: bool,
     /// The first line that is not the reference's.
-    pub differs_at_line: Option<u64>,
+    pub difference: Option<Difference>,
     pub expected_exit_code: i32,
 }
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Difference {
+    pub line: u64,
+    pub expected: String,
+    pub found: String,
+}
+
+/// How much of a line a note quotes.
+pub(super) const QUOTED_BYTES: usize = 200;
 
 impl Execution {
     pub fn not_started(reason: String) -> Self {

@@ -12,4 +12,7 @@ pub(crate) mod tree;
 pub(crate) use entry::GUARD;
 pub use entry::helper_main;
 pub(crate) use execute::{KILL_PATIENCE, LEAK_GRACE, TERMINATION_GRACE};
-pub(crate) use message::{Ending, Execution, Findings, Launch, ToSupervisor, frame, send_start};
+pub(crate) use message::{
+    Difference, Ending, Execution, Findings, FromSupervisor, Launch, ToSupervisor, frame,
+    send_start,
+};

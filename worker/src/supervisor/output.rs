@@ -10,6 +10,8 @@ use super::pattern::{Matcher, MatcherError};
 use super::reference::{Reference, ReferenceError};
 
 const HALF: usize = limits::LOG_BYTES / 2;
+/// Small enough to fit a socket's buffer.
+const PEEK_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum CheckError {
@@ -21,6 +23,7 @@ pub(super) enum CheckError {
 
 pub(super) struct Output {
     total_bytes: u64,
+    peeked_bytes: u64,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     /// Pass, fail and skip.
@@ -34,6 +37,7 @@ impl Output {
         let Checks { pass_pattern, fail_pattern, skip_pattern, reference_output, .. } = checks;
         Ok(Self {
             total_bytes: 0,
+            peeked_bytes: 0,
             head: Vec::new(),
             tail: VecDeque::new(),
             matchers: [matcher(pass_pattern)?, matcher(fail_pattern)?, matcher(skip_pattern)?],
@@ -53,6 +57,15 @@ impl Output {
         self.tail.drain(..self.tail.len().saturating_sub(HALF));
     }
 
+    /// The end of what has come since the last peek, and its offset.
+    pub fn peek(&mut self) -> (u64, Log) {
+        let offset = self.peeked_bytes.max(self.total_bytes.saturating_sub(PEEK_BYTES));
+        self.peeked_bytes = self.total_bytes;
+        let kept = self.head.iter().chain(&self.tail);
+        let skipped = self.head.len() + self.tail.len() - (self.total_bytes - offset) as usize;
+        (offset, Log(kept.skip(skipped).copied().collect()))
+    }
+
     pub fn finish(mut self) -> (u64, Log, Findings) {
         let cut_bytes = self.total_bytes - (self.head.len() + self.tail.len()) as u64;
         let mut log = self.head;
@@ -60,14 +73,14 @@ impl Output {
             log.extend(format!("\n[gpulane: {cut_bytes} bytes left out]\n").as_bytes());
         }
         log.extend_from_slice(self.tail.make_contiguous());
-        let [pass_matched, fail_matched, skip_matched] =
-            self.matchers.map(|matcher| matcher.is_some_and(Matcher::finish));
+        let [pass, fail, skip] = self.matchers.map(|matcher| matcher.and_then(Matcher::finish));
         let findings = Findings {
-            pass_matched,
-            fail_matched,
-            skip_matched,
+            pass_matched: pass.is_some(),
+            fail_matched: fail.is_some(),
+            failing_line: fail.unwrap_or_default(),
+            skip_matched: skip.is_some(),
             expected_exit_code: self.reference.as_ref().map_or(0, Reference::exit_code),
-            differs_at_line: self.reference.and_then(Reference::finish),
+            difference: self.reference.and_then(Reference::finish),
         };
         (self.total_bytes, Log(log), findings)
     }

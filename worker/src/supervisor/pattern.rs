@@ -6,6 +6,8 @@ use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
 use regex_automata::util::start;
 
+use super::message::QUOTED_BYTES;
+
 #[derive(Debug, thiserror::Error)]
 #[error("the pattern `{0}` is too complex; use smaller repeat counts")]
 pub(super) struct MatcherError(Pattern);
@@ -14,6 +16,9 @@ pub(super) struct Matcher {
     dfa: DFA,
     cache: Cache,
     state: LazyStateID,
+    /// The start of the line being read, until there is a match; then of the line that had it.
+    line: Vec<u8>,
+    is_line_whole: bool,
 }
 
 /// The DFA gives up only if told to, by a limit on how often its cache is cleared.
@@ -31,27 +36,36 @@ impl Matcher {
         let mut cache = dfa.create_cache();
         let state =
             dfa.start_state(&mut cache, &start::Config::new()).map_err(|_| too_complex())?;
-        Ok(Self { dfa, cache, state })
+        Ok(Self { dfa, cache, state, line: Vec::new(), is_line_whole: false })
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
         for &byte in bytes {
-            if self.state.is_match() {
+            if self.is_line_whole {
                 return;
             }
-            self.state =
-                self.dfa.next_state(&mut self.cache, self.state, byte).expect(NEVER_GIVES_UP);
+            if !self.state.is_match() {
+                self.state =
+                    self.dfa.next_state(&mut self.cache, self.state, byte).expect(NEVER_GIVES_UP);
+            }
+            match byte {
+                b'\n' if self.state.is_match() => self.is_line_whole = true,
+                b'\n' => self.line.clear(),
+                _ if self.line.len() < QUOTED_BYTES => self.line.push(byte),
+                _ => {}
+            }
         }
     }
 
-    /// Whether the pattern matched anywhere.
-    pub fn finish(mut self) -> bool {
-        self.state.is_match()
+    /// If the pattern matched anywhere, the line in which it first did.
+    pub fn finish(mut self) -> Option<String> {
+        let matched = self.state.is_match()
             || self
                 .dfa
                 .next_eoi_state(&mut self.cache, self.state)
                 .expect(NEVER_GIVES_UP)
-                .is_match()
+                .is_match();
+        matched.then(|| String::from_utf8_lossy(&self.line).trim().to_owned())
     }
 }
 
@@ -76,7 +90,7 @@ mod tests {
                 let mut matcher = Matcher::new(&pattern.parse().unwrap()).unwrap();
                 matcher.push(&output[..split]);
                 matcher.push(&output[split..]);
-                assert_eq!(matcher.finish(), expected, "{pattern} split at {split}");
+                assert_eq!(matcher.finish().is_some(), expected, "{pattern} split at {split}");
             }
         }
     }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use gpulane_model::limits;
 
+use super::message::{Difference, QUOTED_BYTES};
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ReferenceError {
     #[error("cannot read the reference output {}: {}", .0.display(), .1)]
@@ -21,7 +23,8 @@ pub(super) struct Reference {
     matched_bytes: usize,
     /// A carriage return, kept back until the next byte shows whether it ends a line.
     held_return: bool,
-    differs: bool,
+    /// What the output has in place of the reference, up to the end of that line.
+    instead: Option<Vec<u8>>,
 }
 
 impl Reference {
@@ -49,7 +52,7 @@ impl Reference {
             trim_line_ends(&mut expected);
             exit_code = code;
         }
-        Self { expected, exit_code, matched_bytes: 0, held_return: false, differs: false }
+        Self { expected, exit_code, matched_bytes: 0, held_return: false, instead: None }
     }
 
     pub fn exit_code(&self) -> i32 {
@@ -58,7 +61,11 @@ impl Reference {
 
     pub fn push(&mut self, bytes: &[u8]) {
         for &byte in bytes {
-            if self.differs {
+            if self
+                .instead
+                .as_ref()
+                .is_some_and(|rest| rest.ends_with(b"\n") || rest.len() > QUOTED_BYTES)
+            {
                 return;
             }
             if std::mem::replace(&mut self.held_return, byte == b'\r') && byte != b'\n' {
@@ -71,17 +78,27 @@ impl Reference {
     }
 
     fn compare(&mut self, byte: u8) {
-        match self.expected.get(self.matched_bytes) {
-            Some(expected) if *expected == byte && !self.differs => self.matched_bytes += 1,
-            None if byte == b'\n' => {}
-            _ => self.differs = true,
+        match (self.expected.get(self.matched_bytes), &mut self.instead) {
+            (Some(expected), None) if *expected == byte => self.matched_bytes += 1,
+            (None, None) if byte == b'\n' => {}
+            (_, instead) => instead.get_or_insert_default().push(byte),
         }
     }
 
-    /// The reference's line at which the output stops agreeing with it, if it does.
-    pub fn finish(self) -> Option<u64> {
-        let lines = self.expected[..self.matched_bytes].iter().filter(|b| **b == b'\n').count();
-        (self.differs || self.matched_bytes < self.expected.len()).then_some(lines as u64 + 1)
+    /// Where the output stops agreeing with the reference, if it does.
+    pub fn finish(self) -> Option<Difference> {
+        let (agreed, rest) = self.expected.split_at(self.matched_bytes);
+        let instead = self.instead.or_else(|| (!rest.is_empty()).then(Vec::new))?;
+        let line_start = agreed.rsplit(|byte| *byte == b'\n').next().filter(|_| !rest.is_empty());
+        let line_start = line_start.unwrap_or_default();
+        let quote = |end: &[u8]| {
+            let start = &line_start[line_start.len().saturating_sub(QUOTED_BYTES)..];
+            let end = end.iter().take_while(|byte| **byte != b'\n').take(QUOTED_BYTES);
+            String::from_utf8_lossy(&start.iter().chain(end).copied().collect::<Vec<u8>>())
+                .into_owned()
+        };
+        let line = agreed.iter().filter(|byte| **byte == b'\n').count() as u64 + 1;
+        Some(Difference { line, expected: quote(rest), found: quote(&instead) })
     }
 }
 
@@ -114,7 +131,11 @@ mod tests {
         ] {
             let mut reference = Reference::new(file.as_bytes(), false);
             output.bytes().for_each(|byte| reference.push(&[byte]));
-            assert_eq!(reference.finish(), differs_at, "{file:?} against {output:?}");
+            assert_eq!(
+                reference.finish().map(|at| at.line),
+                differs_at,
+                "{file:?} against {output:?}"
+            );
         }
     }
 

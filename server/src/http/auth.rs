@@ -1,0 +1,87 @@
+//! Who is calling. A handler names the role that it needs by taking one of these extractors, which
+//! run before any body is read.
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use gpulane_model::{Role, Token};
+use gpulane_store::Actor;
+
+use super::Service;
+use super::problem::{ApiError, ApiResult};
+
+/// Any valid token.
+pub(crate) struct Caller {
+    pub token: Token,
+    secret: String,
+}
+
+/// The `read` role, or anyone where reading is public.
+pub(crate) struct Reader(pub Option<Caller>);
+
+impl Caller {
+    pub fn actor(&self) -> Actor {
+        Actor::Token(self.token.id)
+    }
+
+    pub fn require(self, role: Role) -> ApiResult<Self> {
+        if self.token.role.includes(role) {
+            return Ok(self);
+        }
+        let detail =
+            format!("this needs the `{role}` role, and the token has `{}`", self.token.role);
+        Err(ApiError::new(StatusCode::FORBIDDEN, detail))
+    }
+}
+
+impl Reader {
+    /// For responses that stream for a long time.
+    pub async fn is_revoked(&self, service: &Service) -> bool {
+        let Some(caller) = &self.0 else { return false };
+        matches!(service.store().token_for(&caller.secret).await, Ok(None))
+    }
+}
+
+impl FromRequestParts<Service> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, service: &Service) -> ApiResult<Self> {
+        let refuse = |detail| ApiError::new(StatusCode::UNAUTHORIZED, detail);
+        let value = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let bearer = value
+            .and_then(|v| v.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let (_, secret) =
+            bearer.ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
+        let token = service.store().token_for(secret.trim()).await?;
+        let token = token.ok_or_else(|| refuse("the token is unknown or revoked"))?;
+        Ok(Self { token, secret: secret.trim().to_owned() })
+    }
+}
+
+impl FromRequestParts<Service> for Reader {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, service: &Service) -> ApiResult<Self> {
+        if service.public_read {
+            return Ok(Self(None));
+        }
+        Ok(Self(Some(Caller::from_request_parts(parts, service).await?.require(Role::Read)?)))
+    }
+}
+
+macro_rules! role_extractor {
+    ($($name:ident => $role:ident),+) => {$(
+        pub(crate) struct $name(pub Caller);
+
+        impl FromRequestParts<Service> for $name {
+            type Rejection = ApiError;
+
+            async fn from_request_parts(parts: &mut Parts, service: &Service) -> ApiResult<Self> {
+                Caller::from_request_parts(parts, service).await?.require(Role::$role).map(Self)
+            }
+        }
+    )+};
+}
+
+role_extractor!(Submitter => Submit, WorkerToken => Worker, Admin => Admin);

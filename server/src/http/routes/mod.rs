@@ -1,0 +1,18 @@
+//! The REST API, a file for each resource.
+
+mod artifacts;
+mod fleet;
+mod follow;
+mod reports;
+mod runs;
+mod tokens;
+mod workers;
+
+use utoipa_axum::router::OpenApiRouter;
+
+pub(super) fn all() -> OpenApiRouter<super::Service> {
+    (runs::routes().merge(follow::routes()).merge(reports::routes()).merge(fleet::routes()))
+        .merge(artifacts::routes())
+        .merge(tokens::routes())
+        .merge(workers::routes())
+}
