@@ -4,8 +4,12 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use gpulane_model::{FieldError, Run, RunStatus, Verdict};
+use gpulane_server::ListenError;
 use gpulane_store::StoreError;
 use gpulane_suites::SuiteError;
+use gpulane_worker::WorkerError;
+
+use crate::remote::ClientError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -48,6 +52,12 @@ pub fn report(error: &anyhow::Error) -> Exit {
     let is_bad_input = error.is::<BadInput>()
         || error.is::<SuiteError>()
         || error.is::<FieldError>()
+        || matches!(error.downcast_ref(), Some(ClientError::Refused(..)))
+        || matches!(error.downcast_ref(), Some(WorkerError::Refused(_)))
+        || matches!(
+            error.downcast_ref(),
+            Some(ListenError::NeedsTls(_) | ListenError::Certificate(..))
+        )
         || matches!(
             error.downcast_ref(),
             Some(StoreError::NoSuchRun(_) | StoreError::UnknownLocation(_))

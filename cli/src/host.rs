@@ -38,6 +38,12 @@ impl Host {
         format!("no GPU can be used on this host{reasons}{advice}")
     }
 
+    pub fn warn_of_unavailable(&self) {
+        for gpu in &self.visible.unavailable {
+            tracing::warn!("{} is unavailable: {}", gpu.id, gpu.reason);
+        }
+    }
+
     pub fn archs(&self) -> Vec<Arch> {
         let mut archs: Vec<Arch> = self.visible.gpus.iter().map(|gpu| gpu.arch).collect();
         archs.sort_unstable();

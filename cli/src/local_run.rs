@@ -2,9 +2,10 @@
 //!
 //! The run belongs to this process, which proves that it is alive by the lock on its spool.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use gpulane_model::protocol::SyncRequest;
 use gpulane_model::{Plan, RunId, RunStatus};
 use gpulane_server::Coordinator;
@@ -13,7 +14,7 @@ use gpulane_worker::{Spool, Stop, Worker, WorkerOptions};
 
 use crate::backend::Backend;
 use crate::host::Host;
-use crate::in_memory::InMemory;
+use crate::in_memory::{InMemory, LocalArtifacts};
 use crate::interrupt::Interrupts;
 use crate::report::Reporter;
 use crate::settings::Settings;
@@ -24,13 +25,17 @@ const LEASE: Duration = Duration::from_secs(6);
 /// Opens the store, after ending the runs of processes that have died.
 pub async fn open(settings: &Settings) -> Result<Coordinator> {
     let store = settings.open_store().await?;
-    for spool in Spool::orphans(&settings.run_spools()?) {
+    for spool in Spool::orphans(&spools(settings)?) {
         // What is stored can still be read, on a full disk for one.
         if let Err(error) = recover(&store, spool).await {
             tracing::warn!("cannot yet end a run whose process died: {error}");
         }
     }
     Ok(Coordinator::new(store, LEASE))
+}
+
+fn spools(settings: &Settings) -> Result<std::path::PathBuf> {
+    settings.spools("running", settings.database())
 }
 
 async fn recover(store: &Store, mut spool: Spool) -> Result<()> {
@@ -42,7 +47,9 @@ async fn recover(store: &Store, mut spool: Spool) -> Result<()> {
             spool.acknowledge_oldest()?;
         }
     }
-    store.retire_owner(&owner, RunStatus::Incomplete, "the process running it ended early").await?;
+    store
+        .retire_owner(&owner, RunStatus::Incomplete, "the run's gpulane process ended early")
+        .await?;
     Ok(spool.remove()?)
 }
 
@@ -55,27 +62,33 @@ pub async fn run(
     settings: &Settings,
     coordinator: &Coordinator,
     host: Host,
-    mut plan: Plan,
+    (mut plan, request): (Plan, Option<Vec<u8>>),
     reporter: &mut Reporter,
 ) -> Result<Ended> {
     let mut interrupts = Interrupts::catch()?;
-    let spool = Spool::create(&settings.run_spools()?)?;
+    let spool = Spool::create(&spools(settings)?)?;
     let owner = spool.name();
     let actor = Actor::Owner(owner.clone());
     plan.confine_to(&host.cards());
     plan.simulated = Some(host.simulated);
-    let submission = Submission { plan, by: actor.clone(), request: None, idempotency_key: None };
+    let submission = Submission { plan, by: actor.clone(), request, idempotency_key: None };
     let run = coordinator.submit(submission).await?.run;
 
     let hello = host.hello(Vec::new());
-    let worker =
-        Worker::new(WorkerOptions { gpus: host.visible.gpus, locks: host.locks, spool, hello });
+    let worker = Worker::new(WorkerOptions {
+        gpus: host.visible.gpus,
+        locks: host.locks,
+        spool,
+        hello,
+        artifacts: Arc::new(LocalArtifacts(settings.artifacts()?)),
+        fleet: None,
+    });
     let control = worker.control();
     let backend = Backend::Local(coordinator.clone());
     let mut was_interrupted = false;
     let working = async {
         let worked = worker.run(InMemory::new(coordinator, actor)).await;
-        worked.with_context(|| format!("run {run} stopped early"))?;
+        worked.map_err(|error| anyhow!("run {run} stopped early: {error}"))?;
         // The worker has reported everything that it finished, so only unrun tests are left.
         anyhow::Ok(coordinator.retire_owner(&owner, RunStatus::Cancelled, "interrupted").await?)
     };

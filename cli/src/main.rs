@@ -3,10 +3,14 @@
 mod backend;
 mod commands;
 mod exit;
+mod fleet_worker;
 mod host;
 mod in_memory;
 mod interrupt;
 mod local_run;
+mod order;
+mod pipeline;
+mod remote;
 mod report;
 mod settings;
 

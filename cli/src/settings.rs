@@ -8,11 +8,13 @@ use anyhow::{Context, Result};
 use gpulane_devices::Simulation;
 use gpulane_devices::locks::LockFolder;
 use gpulane_model::Origin;
+use gpulane_server::ArtifactStore;
 use gpulane_store::{Location, Store};
 
 use crate::exit::BadInput;
+use crate::remote::{Client, ServerSettings};
 
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Settings")]
 pub struct Settings {
     /// Where results are kept [default: ~/.local/share/gpulane]
@@ -36,10 +38,13 @@ pub struct Settings {
         value_name = "URL"
     )]
     database: Option<String>,
+
+    #[command(flatten)]
+    server: ServerSettings,
 }
 
 /// A variable that is set to nothing counts as unset.
-fn given<T: AsRef<std::ffi::OsStr>>(setting: &Option<T>) -> Option<&T> {
+pub fn given<T: AsRef<std::ffi::OsStr>>(setting: &Option<T>) -> Option<&T> {
     setting.as_ref().filter(|value| !value.as_ref().is_empty())
 }
 
@@ -95,11 +100,30 @@ impl Settings {
         })
     }
 
-    /// Holds the spools of runs in progress. Each database has its own, so that no result is
-    /// replayed into another.
-    pub fn run_spools(&self) -> Result<PathBuf> {
-        let suffix = given(&self.database)
-            .map(|url| format!("-{:.16}", blake3::hash(url.as_bytes()).to_hex()));
-        Ok(self.data_dir()?.join(format!("running{}", suffix.unwrap_or_default())))
+    pub fn database(&self) -> Option<&str> {
+        given(&self.database).map(String::as_str)
+    }
+
+    pub fn artifacts(&self) -> Result<ArtifactStore> {
+        Ok(ArtifactStore::new(self.data_dir()?.join("artifacts")))
+    }
+
+    /// A folder of spools. Each database or server has its own, so that no result is replayed into
+    /// another.
+    pub fn spools(&self, kind: &str, destination: Option<&str>) -> Result<PathBuf> {
+        let suffix =
+            destination.map(|url| format!("-{:.16}", blake3::hash(url.as_bytes()).to_hex()));
+        Ok(self.data_dir()?.join(format!("{kind}{}", suffix.unwrap_or_default())))
+    }
+
+    /// `None` without `--server`.
+    pub fn client(&self) -> Result<Option<Client>> {
+        self.server.client(|| self.data_dir())
+    }
+
+    pub fn require_client(&self) -> Result<Client> {
+        Ok(self
+            .client()?
+            .ok_or(BadInput("name the server with --server or GPULANE_SERVER".into()))?)
     }
 }

@@ -105,8 +105,10 @@ impl Plan {
 
         // Leaving it out quietly would let a rerun pass without its failure.
         if let Some((name, arch)) = only.as_ref().and_then(BTreeSet::first) {
-            let message = format!("the suite has no test `{name}` on {arch}");
-            return Err(FieldError::new(message).in_key("only"));
+            let message = format!(
+                "the suite has no test `{name}` on {arch} to select; leave it out with a filter"
+            );
+            return Err(FieldError::new(message));
         }
 
         let wait_ms = request.wait.unwrap_or(RunRequest::DEFAULT_WAIT).as_ms();

@@ -9,7 +9,8 @@ use utoipa::ToSchema;
 use crate::request::check_labels;
 use crate::suite_check::{check_text, ensure};
 use crate::{
-    Arch, Attachment, AttemptId, Device, DeviceId, FieldError, Log, Need, Outcome, Process, Remark, RunContext, RunId, WorkerId, limits,
+    Arch, Attachment, AttemptId, Device, DeviceId, FieldError, Log, Need, Outcome, Process, Remark,
+    RunContext, RunId, WorkerId, limits,
 };
 
 /// Goes up with every change that the other side would misread. Both must have the same.

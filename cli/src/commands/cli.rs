@@ -1,12 +1,17 @@
 use anyhow::Result;
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use tokio::runtime::Builder;
 
-use super::{cancel, cmake_module, devices, exec, hook, import, logs, rerun, run, runs, show};
+use super::{
+    attachments, exec, hook, cancel, cmake_module, import, devices, drain, logs, queue, rerun, resume, run, runs, serve, show, token,
+    worker, workers,
+};
 use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;
 use crate::settings::Settings;
 
 /// Runs GPU test suites: each test on a GPU of its own, under a lock, with the results kept.
-#[derive(Debug, clap::Parser)]
+#[derive(clap::Parser)]
 #[command(name = "gpulane", version, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
@@ -29,12 +34,26 @@ enum Command {
     Cancel(cancel::Args),
     Import(import::Args),
     CmakeModule(cmake_module::Args),
+    Attachments(attachments::Args),
+    Serve(serve::Args),
+    Worker(worker::Args),
+    Token(token::Args),
+    Queue(queue::Args),
+    Workers(workers::Args),
+    Drain(drain::Args),
+    Resume(resume::Args),
 }
 
 impl Cli {
     pub fn execute(self) -> Result<Exit> {
-        show_messages(false);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let is_daemon = matches!(self.command, Command::Serve(_) | Command::Worker(_));
+        show_messages(is_daemon);
+        keep_secrets_from_tests(is_daemon)?;
+        let mut runtime = match self.command {
+            Command::Serve(_) => Builder::new_multi_thread(),
+            _ => Builder::new_current_thread(),
+        };
+        let runtime = runtime.enable_all().build()?;
         let settings = self.settings;
         runtime.block_on(async {
             match self.command {
@@ -42,7 +61,7 @@ impl Cli {
                 // `main` has run it, unless an option that it does not know came first.
                 Command::Exec(_) => Err(BadInput("put `exec` before its options".into()).into()),
                 Command::Hook(args) => hook::execute(args, &settings),
-                Command::Devices(args) => devices::execute(&args, &settings),
+                Command::Devices(args) => devices::execute(&args, &settings).await,
                 Command::Runs(args) => runs::execute(args, &settings).await,
                 Command::Show(args) => show::execute(args, &settings).await,
                 Command::Logs(args) => logs::execute(args, &settings).await,
@@ -50,7 +69,29 @@ impl Cli {
                 Command::Import(args) => import::execute(args, &settings).await,
                 Command::CmakeModule(_) => cmake_module::execute(),
                 Command::Cancel(args) => cancel::execute(&args, &settings).await,
+                Command::Attachments(args) => attachments::execute(args, &settings).await,
+                Command::Serve(args) => serve::execute(args, &settings).await,
+                Command::Worker(args) => worker::execute(args, &settings).await,
+                Command::Token(args) => token::execute(args, &settings).await,
+                Command::Queue(args) => queue::execute(&args, &settings).await,
+                Command::Workers(args) => workers::execute(&args, &settings).await,
+                Command::Drain(args) => drain::execute(args, &settings).await,
+                Command::Resume(args) => resume::execute(args, &settings).await,
             }
         })
     }
+}
+
+/// Takes the variables that can hold a secret, and have been read, out of what children inherit.
+#[expect(unsafe_code, reason = "changes the environment")]
+fn keep_secrets_from_tests(is_daemon: bool) -> Result<()> {
+    for name in ["GPULANE_TOKEN", "GPULANE_TOKEN_FILE", "GPULANE_DATABASE"] {
+        // SAFETY: no other thread has been started yet.
+        unsafe { std::env::remove_var(name) };
+    }
+    if is_daemon {
+        // Others' tests run as this user, and could otherwise read our memory and /proc/PID/environ.
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    }
+    Ok(())
 }

@@ -1,14 +1,12 @@
-use std::io::{self, Write};
-
 use anyhow::Result;
-use gpulane_model::{Device, DeviceState};
+use gpulane_model::{Device, DeviceState, FleetDevice};
 
 use crate::exit::Exit;
 use crate::host::Host;
 use crate::report::{table, text};
 use crate::settings::Settings;
 
-/// List this host's GPUs
+/// List this host's GPUs, or a server's
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Print a JSON array
@@ -16,7 +14,19 @@ pub struct Args {
     json: bool,
 }
 
-pub fn execute(args: &Args, settings: &Settings) -> Result<Exit> {
+const TITLES: [&str; 6] = ["id", "vendor", "arch", "name", "memory MiB", "state"];
+
+pub async fn execute(args: &Args, settings: &Settings) -> Result<Exit> {
+    if let Some(client) = settings.client()? {
+        let devices: Vec<FleetDevice> = client.get("/devices", &()).await?;
+        table::print(
+            args.json,
+            &devices,
+            &[&["host"][..], &TITLES, &["test"]].concat(),
+            fleet_row,
+        )?;
+        return Ok(Exit::Success);
+    }
     let host = Host::discover(settings)?;
     let mut devices = host.devices();
     for device in devices.iter_mut().filter(|device| device.state == DeviceState::Idle) {
@@ -24,16 +34,11 @@ pub fn execute(args: &Args, settings: &Settings) -> Result<Exit> {
             device.state = DeviceState::Running;
         }
     }
-    let mut out = io::stdout().lock();
-    if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&devices)?)?;
-    } else if !devices.is_empty() {
-        let rows: Vec<_> = devices.iter().map(row).collect();
-        table::write(&mut out, &["id", "vendor", "arch", "name", "memory MiB", "state"], &rows)?;
-        writeln!(out, "\nLock files: {}/<id>.lock", host.locks.path().display())?;
-    }
+    table::print(args.json, &devices, &TITLES, row)?;
     if host.visible.gpus.is_empty() {
         eprintln!("{}", host.why_no_gpu());
+    } else if !args.json {
+        eprintln!("\nLock files: {}/<id>.lock", host.locks.path().display());
     }
     Ok(Exit::Success)
 }
@@ -49,4 +54,10 @@ fn row(device: &Device) -> Vec<String> {
         format!("{}{}", device.state, reason.unwrap_or_default()),
     ];
     cells.iter().map(|cell| text::plain(cell)).collect()
+}
+
+fn fleet_row(gpu: &FleetDevice) -> Vec<String> {
+    let tests: Vec<String> =
+        gpu.running.iter().map(|job| format!("{} (run {})", job.test, job.run)).collect();
+    [vec![text::plain(&gpu.host)], row(&gpu.device), vec![text::plain(&tests.join(", "))]].concat()
 }

@@ -1,6 +1,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use gpulane_model::api::LogQuery;
 use gpulane_model::{Arch, ResultFilter, RunId, closest};
 
 use crate::backend::{Backend, RunChoice};
@@ -27,11 +28,16 @@ pub struct Args {
     /// Which attempt, from 1 [default: the last that failed, else the last]
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
+
+    /// Keep printing a test's output until it has its verdict
+    #[arg(long, short, requires = "test", conflicts_with = "attempt")]
+    follow: bool,
 }
 
 pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let backend = Backend::open(settings).await?;
-    let run = backend.find(args.run).await?.id;
+    let whole_run = backend.find(args.run).await?;
+    let run = whole_run.id;
     let blocking = args.test.is_none().then_some(true);
     let filter = ResultFilter {
         test: args.test.clone(),
@@ -40,6 +46,17 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
         ..ResultFilter::default()
     };
     let results = backend.results(run, filter).await?;
+    if let Some(test) = args.test.as_ref().filter(|_| !whole_run.status.is_finished()) {
+        let archs = whole_run.archs.iter().map(|summary| summary.arch);
+        let asked = archs.filter(|arch| args.arch.is_none_or(|asked| asked == *arch));
+        for arch in asked.filter(|arch| results.iter().all(|result| result.arch != *arch)) {
+            let query =
+                LogQuery { test: test.clone(), arch, attempt: args.attempt, follow: args.follow };
+            if backend.write_log(run, query, &mut io::stdout()).await? {
+                return Ok(Exit::Success);
+            }
+        }
+    }
     match &args.test {
         Some(test) if results.is_empty() => {
             return Err(no_such_test(&backend, run, test, args.arch).await?.into());

@@ -1,5 +1,6 @@
 //! A file for each command.
 
+mod attachments;
 mod cancel;
 mod cli;
 mod cmake_module;
@@ -7,10 +8,18 @@ mod devices;
 pub mod exec;
 mod hook;
 mod import;
+mod drain;
 mod logs;
+mod queue;
 mod rerun;
+mod resume;
 mod run;
 mod runs;
+mod serve;
 mod show;
+mod token;
+mod worker;
+mod workers;
 
 pub use cli::Cli;
+pub use run::RunOptions;

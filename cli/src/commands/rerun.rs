@@ -1,9 +1,14 @@
 use anyhow::Result;
-use gpulane_model::{Arch, ResultFilter, RunRequest, RunStatus, Selection};
+use gpulane_model::api::Rerun;
+use gpulane_model::{Arch, Run, RunRequest, RunStatus, Verdict};
+use gpulane_server::{Coordinator, RerunError};
 
-use super::run::{self, ArchChoice, Order, RunOptions};
+use super::run::RunOptions;
 use crate::backend::{Backend, RunChoice};
 use crate::exit::{BadInput, Exit};
+use crate::host::Host;
+use crate::order::{ArchChoice, Order};
+use crate::pipeline;
 use crate::settings::Settings;
 
 /// Run again the tests of a run that failed or did not finish
@@ -21,46 +26,74 @@ pub struct Args {
     options: RunOptions,
 }
 
-pub async fn execute(args: Args, mut settings: Settings) -> Result<Exit> {
+pub async fn execute(args: Args, settings: Settings) -> Result<Exit> {
+    let Args { run, arch, options } = args;
     let backend = Backend::open(&settings).await?;
-    let run = backend.find(args.run).await?;
+    let run = backend.find(run).await?;
     if run.imported {
         return Err(BadInput(format!("run {} was imported; use its own runner", run.id)).into());
     }
-    if !run.status.is_finished() {
-        return Err(BadInput(format!("run {} has not ended yet", run.id)).into());
-    }
-    let blocking = ResultFilter { blocking: Some(true), ..ResultFilter::default() };
-    let only: Vec<Selection> = (backend.results(run.id, blocking).await?.into_iter())
-        .filter(|result| args.arch.is_empty() || args.arch.contains(&result.arch))
-        .filter(|result| {
-            args.options.filter.as_ref().is_none_or(|filter| filter.is_match(&result.test))
-        })
-        .map(|result| Selection { test: result.test, arch: result.arch })
-        .collect();
-    backend.close().await;
-    if only.is_empty() {
+    if run.status.is_finished() && run.counts().count(Verdict::blocks) == 0 {
         eprintln!("Run {} ({}) has no such test to run again.", run.id, run.status);
         return Ok(if run.status == RunStatus::Passed { Exit::Success } else { Exit::Incomplete });
     }
-
-    // The suite is read afresh, so that a fix to it counts.
-    let origin = run
-        .origin
-        .ok_or_else(|| BadInput(format!("run {} was posted to a server; add --server", run.id)))?;
-    settings.inherit(&origin);
-    let archs = run.archs.iter().map(|summary| summary.arch);
-    let archs = archs
-        .filter(|arch| only.iter().any(|test| test.arch == *arch))
-        .map(ArchChoice::One)
-        .collect();
-    let request = RunRequest {
-        only: Some(only),
-        variant: run.variant,
-        timeout: args.options.timeout.or(origin.timeout),
-        ..args.options.request()
+    let changes = Rerun {
+        archs: arch,
+        filter: options.filter.as_ref().map(ToString::to_string),
+        timeout: options.timeout,
+        wait: options.wait,
+        retries: options.retries,
+        priority: options.priority,
     };
-    let order =
-        Order { suite: origin.suite_file.into(), archs, features: origin.features, request };
-    run::start(order, &args.options, &settings).await
+    match backend {
+        Backend::Local(local) => here(&local, run, &changes, &options, settings).await,
+        Backend::Remote(_) if options.revision.is_some() || options.branch.is_some() => {
+            Err(BadInput("a server reruns the build that it stored, so its revision stays".into())
+                .into())
+        }
+        Backend::Remote(client) => {
+            pipeline::on_server(client, &format!("/runs/{}/rerun", run.id), &changes, &options)
+                .await
+        }
+    }
+}
+
+async fn here(
+    local: &Coordinator,
+    run: Run,
+    changes: &Rerun,
+    options: &RunOptions,
+    mut settings: Settings,
+) -> Result<Exit> {
+    let origin = run.origin.clone().unwrap_or_default();
+    settings.inherit(&origin);
+    let host = Host::discover(&settings)?;
+    let request = if origin.suite_file.is_empty() {
+        RunRequest {
+            shipment: None,
+            ..local.rerun_request(&run, changes).await.map_err(bad_input)?
+        }
+    } else {
+        // The suite is read afresh, so that a fix to it counts.
+        let request = RunRequest {
+            variant: run.variant.clone(),
+            timeout: origin.timeout,
+            ..options.request()
+        };
+        let mut request =
+            local.narrow_to_failures(&run, request, changes).await.map_err(bad_input)?;
+        let archs = request.archs.drain(..).map(ArchChoice::One).collect();
+        let order =
+            Order { suite: origin.suite_file.into(), archs, features: origin.features, request };
+        order.load(&host.archs(), &settings)?.discover()?
+    };
+    local.store().close().await;
+    pipeline::on_this_host(request, host, options, &settings).await
+}
+
+fn bad_input(error: RerunError) -> anyhow::Error {
+    match error {
+        RerunError::Store(error) => error.into(),
+        _ => BadInput(error.to_string()).into(),
+    }
 }

@@ -1,14 +1,15 @@
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
-use anyhow::Result;
-use gpulane_model::{Arch, ArchError, Feature, Origin, Plan, RunRequest, Span};
-use gpulane_suites::SuiteFile;
+use anyhow::{Result, bail};
+use gpulane_model::{Arch, FleetDevice, RunRequest, Span};
 
-use crate::backend::{Backend, RunChoice};
 use crate::exit::{BadInput, Exit};
 use crate::host::Host;
-use crate::local_run;
-use crate::report::{ReportOptions, Reporter, write_summary};
+use crate::order::{ArchChoice, Order};
+use crate::pipeline;
+use crate::remote::{Client, ship};
+use crate::report::ReportOptions;
 use crate::settings::Settings;
 
 /// Run a suite and store its results
@@ -33,6 +34,14 @@ pub struct Args {
     #[arg(long, value_name = "NAME[=VALUE]")]
     feature: Vec<String>,
 
+    /// With --server: upload this folder, and run in the workers' copy of it
+    #[arg(long, value_name = "DIR")]
+    ship: Option<PathBuf>,
+
+    /// With --server: use only workers that have this label
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    worker_label: Vec<String>,
+
     #[command(flatten)]
     options: RunOptions,
 }
@@ -53,8 +62,16 @@ pub struct RunOptions {
     pub wait: Option<Span>,
 
     /// Run a failed test again up to N times; one that then passes is flaky
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub retries: u32,
+    #[arg(long, value_name = "N")]
+    pub retries: Option<u32>,
+
+    /// With --server: from -100 to 100; higher runs first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub priority: Option<i32>,
+
+    /// With --server: print the run's number and do not wait
+    #[arg(long, conflicts_with_all = ["json", "junit"])]
+    pub detach: bool,
 
     /// The revision under test, kept with the results
     #[arg(long)]
@@ -68,37 +85,57 @@ pub struct RunOptions {
     pub reports: ReportOptions,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub enum ArchChoice {
-    Native,
-    One(Arch),
-}
-
-impl std::str::FromStr for ArchChoice {
-    type Err = ArchError;
-
-    fn from_str(text: &str) -> Result<Self, ArchError> {
-        if text.trim().eq_ignore_ascii_case("native") {
-            Ok(Self::Native)
-        } else {
-            text.parse().map(Self::One)
-        }
-    }
-}
-
-/// A suite on this machine, and what to run of it.
-pub struct Order {
-    pub suite: PathBuf,
-    pub archs: Vec<ArchChoice>,
-    pub features: Vec<String>,
-    /// All but the suite and the architectures.
-    pub request: RunRequest,
-}
-
 pub async fn execute(args: Args, settings: Settings) -> Result<Exit> {
-    let Args { suite, arch, variant, feature, options } = args;
-    let request = RunRequest { variant: variant.unwrap_or_default(), ..options.request() };
-    start(Order { suite, archs: arch, features: feature, request }, &options, &settings).await
+    let Args { suite, arch, variant, feature, ship, worker_label, options } = args;
+    let request = RunRequest {
+        variant: variant.unwrap_or_default(),
+        labels: worker_label,
+        ..options.request()
+    };
+    let order = Order { suite, archs: arch, features: feature, request };
+    if let Some(client) = settings.client()? {
+        return submit(order, ship, client, &options, &settings).await;
+    }
+    if ship.is_some() || !order.request.labels.is_empty() {
+        return Err(BadInput("--ship and --worker-label need --server".into()).into());
+    }
+    let host = Host::discover(&settings)?;
+    let loaded = order.load(&host.archs(), &settings)?;
+    if let Err(no_gpu) = host.require_a_gpu() {
+        // An earlier run's reports must not be taken for this one's.
+        drop(options.reports.create()?);
+        return Err(no_gpu);
+    }
+    pipeline::on_this_host(loaded.discover()?, host, &options, &settings).await
+}
+
+async fn submit(
+    order: Order,
+    folder: Option<PathBuf>,
+    client: Client,
+    options: &RunOptions,
+    settings: &Settings,
+) -> Result<Exit> {
+    let wants_simulated = settings.simulation()?.is_some();
+    let gpus: Vec<FleetDevice> = client.get("/devices", &()).await?;
+    let simulated = wants_simulated || gpus.iter().all(|gpu| gpu.device.simulated);
+    let of_kind =
+        gpus.iter().filter(|gpu| gpu.device.simulated == simulated && gpu.is_in_service());
+    let present: BTreeSet<Arch> = of_kind.filter_map(|gpu| gpu.device.arch).collect();
+    let loaded = order.load(&Vec::from_iter(present), settings)?;
+    if !loaded.has_archs() {
+        bail!(
+            "{} has no GPU just now; name the architectures with --arch to wait for one",
+            client.url
+        );
+    }
+    let mut request =
+        RunRequest { simulated: wants_simulated.then_some(true), ..loaded.discover()? };
+    if let Some((folder, origin)) = folder.zip(request.origin.as_mut()) {
+        origin.ship =
+            request.shipment.insert(ship(&client, &folder).await?).built_at.first().cloned();
+    }
+    pipeline::on_server(client, "/runs", &request, options).await
 }
 
 impl RunOptions {
@@ -107,91 +144,11 @@ impl RunOptions {
             filter: self.filter.as_ref().map(ToString::to_string),
             timeout: self.timeout,
             wait: self.wait,
-            retries: self.retries,
+            retries: self.retries.unwrap_or(0),
+            priority: self.priority.unwrap_or(0),
             revision: self.revision.clone(),
             branch: self.branch.clone(),
             ..RunRequest::default()
         }
     }
-}
-
-/// Discover, plan, run, report.
-pub async fn start(order: Order, options: &RunOptions, settings: &Settings) -> Result<Exit> {
-    let host = Host::discover(settings)?;
-    let present = host.archs();
-    let (file, mut request) = order.load(&present, settings)?;
-    let files = options.reports.create()?;
-    host.require_a_gpu()?;
-    fill_in(&mut request, file, &present)?;
-    let plan = Plan::new(request, &present)?;
-    for gpu in &host.visible.unavailable {
-        tracing::warn!("{} is unavailable: {}", gpu.id, gpu.reason);
-    }
-
-    let coordinator = local_run::open(settings).await?;
-    let mut reporter = Reporter::new(options.reports.use_stdout());
-    let ended = local_run::run(settings, &coordinator, host, plan, &mut reporter).await?;
-
-    let backend = Backend::Local(coordinator);
-    let run = backend.find(RunChoice::Id(ended.run)).await?;
-    let mut summary = Vec::new();
-    write_summary(&backend, &run, &mut summary).await?;
-    reporter.print(&summary);
-    files.write(&backend, &run).await?;
-    backend.close().await;
-    Ok(if ended.was_interrupted { Exit::Interrupted } else { Exit::of(&run) })
-}
-
-impl Order {
-    fn load(self, present: &[Arch], settings: &Settings) -> Result<(SuiteFile, RunRequest)> {
-        let mut request = self.request;
-        for choice in self.archs {
-            match choice {
-                ArchChoice::Native => request.archs.extend(present),
-                ArchChoice::One(arch) => {
-                    let exists = arch.check_exists(present);
-                    request
-                        .archs
-                        .push(exists.map_err(|error| BadInput(format!("--arch: {error}")))?);
-                }
-            }
-        }
-        let features =
-            self.features.iter().map(|text| parse_feature(text)).collect::<Result<Vec<_>, _>>()?;
-        let file = SuiteFile::load(&self.suite, &features, present)?;
-        request.origin = Some(Origin {
-            suite_file: text_of(&file.path),
-            features: self.features,
-            timeout: request.timeout,
-            simulate: settings.simulation()?.map(|gpus| gpus.to_string()),
-            lock_dir: settings
-                .custom_lock_dir()
-                .map(std::path::absolute)
-                .transpose()?
-                .as_deref()
-                .map(text_of),
-            ship: None,
-        });
-        Ok((file, request))
-    }
-}
-
-/// Finds the suite's tests for the architectures that the request comes to.
-fn fill_in(request: &mut RunRequest, mut file: SuiteFile, present: &[Arch]) -> Result<()> {
-    request.suite.archs.clone_from(&file.suite.archs);
-    request.archs = request.chosen_archs(present);
-    file.discover(&request.archs)?;
-    request.root = Some(text_of(&file.root));
-    request.suite = file.suite;
-    Ok(())
-}
-
-fn parse_feature(text: &str) -> Result<(String, Feature), BadInput> {
-    let (name, value) = text.split_once('=').unwrap_or((text, "true"));
-    let value = value.parse().map_err(|error| BadInput(format!("--feature {name}: {error}")))?;
-    Ok((name.trim().to_owned(), value))
-}
-
-fn text_of(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
 }

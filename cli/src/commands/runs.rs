@@ -1,5 +1,3 @@
-use std::io::{self, Write};
-
 use anyhow::Result;
 use gpulane_model::{Run, RunFilter, RunStatus, Verdict, limits};
 
@@ -36,15 +34,11 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let Args { suite, branch, status, limit, json } = args;
     let filter = RunFilter { suite, branch, status, before: None, limit: Some(limit) };
     let runs = Backend::open(settings).await?.runs(&filter).await?.items;
-    let mut out = io::stdout().lock();
-    if json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&runs)?)?;
-    } else if runs.is_empty() {
+    let titles = ["run", "status", "suite", "archs", "tests", "failed", "created", "took", "notes"];
+    if runs.is_empty() && !json {
         eprintln!("No runs. Start one with `gpulane run SUITE`.");
     } else {
-        let titles =
-            ["run", "status", "suite", "archs", "tests", "failed", "created", "took", "notes"];
-        table::write(&mut out, &titles, &runs.iter().map(row).collect::<Vec<_>>())?;
+        table::print(json, &runs, &titles, row)?;
     }
     Ok(Exit::Success)
 }

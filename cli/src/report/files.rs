@@ -1,7 +1,7 @@
 //! `--json` and `--junit`.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -30,6 +30,7 @@ pub struct ReportFiles {
 struct Destination {
     path: PathBuf,
     out: BufWriter<Box<dyn Write>>,
+    is_written: bool,
 }
 
 impl ReportOptions {
@@ -64,24 +65,40 @@ impl Destination {
             if path == Path::new("-") {
                 return Ok(Box::new(io::stdout()));
             }
-            // `gpulane run --json gpulane.toml` would otherwise wipe out a suite.
-            if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")) {
-                return Err(io::Error::other(
-                    "it looks like a suite; name the report's file after the option",
-                ));
+            if holds_something_else(path) {
+                return Err(io::Error::other("it exists and is not a report; is it the suite?"));
             }
             std::fs::create_dir_all(path.parent().unwrap_or(path))?;
             Ok(Box::new(File::create(path)?))
         };
         let out = create()
             .map_err(|error| BadInput(format!("cannot write {}: {error}", path.display())))?;
-        Ok(Self { path: path.to_owned(), out: BufWriter::new(out) })
+        Ok(Self { path: path.to_owned(), out: BufWriter::new(out), is_written: false })
     }
 
     fn write(mut self, content: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         let written = content(&mut self.out).and_then(|()| Ok(self.out.flush()?));
+        self.is_written = written.is_ok();
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
+}
+
+/// No report is better than an empty or half-written one.
+impl Drop for Destination {
+    fn drop(&mut self) {
+        let is_ours =
+            self.path != Path::new("-") && self.path.symlink_metadata().is_ok_and(|m| m.is_file());
+        if is_ours && !self.is_written {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// `gpulane run --json tests.txt` is an easy slip, and must not wipe out the list.
+fn holds_something_else(path: &Path) -> bool {
+    let is_named_as_report = path.extension().is_some_and(|end| end == "json" || end == "xml");
+    let first_byte = || io::BufReader::new(File::open(path).ok()?).bytes().next()?.ok();
+    !is_named_as_report && path.is_file() && first_byte().is_some_and(|byte| !b"{<".contains(&byte))
 }
 
 impl ReportFiles {

@@ -35,6 +35,7 @@ impl Reporter {
         let mut progress = backend.progress(id, 0, Duration::ZERO).await?;
         self.begin(&progress.run);
         let (started, mut seen) = (Instant::now(), 0);
+        let (mut quiet_seconds, mut said) = (0, std::collections::BTreeSet::new());
         loop {
             self.show(&progress, started.elapsed());
             seen = progress.results.last().map_or(seen, |result| result.sequence);
@@ -43,6 +44,20 @@ impl Reporter {
                 return Ok(());
             }
             progress = backend.progress(id, seen, Duration::from_secs(1)).await?;
+            quiet_seconds = if progress.results.is_empty() { quiet_seconds + 1 } else { 0 };
+            if quiet_seconds % 10 == 2 && backend.server_url().is_some() {
+                let queue = backend.queue(Some(id)).await?;
+                let held_up = queue.into_iter().filter(|jobs| {
+                    jobs.waiting > 0 && (jobs.assigned == 0 || jobs.cause.is_stuck())
+                });
+                for jobs in held_up.filter(|jobs| said.insert((jobs.need, jobs.cause))) {
+                    tracing::info!(
+                        "{} waiting: {}",
+                        text::count(jobs.waiting, "job"),
+                        text::plain(&jobs.reason)
+                    );
+                }
+            }
         }
     }
 
@@ -105,9 +120,7 @@ fn remaining_ms(arch: &ArchSummary, elapsed_ms: u64) -> Option<u64> {
     let answered = u64::from(arch.counts.count(Verdict::is_answer));
     match arch.predicted_remaining_ms {
         0 => (elapsed_ms * left).checked_div(answered),
-        work_ms => Some(
-            (work_ms.saturating_mul(elapsed_ms)).checked_div(arch.duration_ms).unwrap_or(work_ms),
-        ),
+        work_ms => work_ms.saturating_mul(elapsed_ms).checked_div(arch.duration_ms),
     }
 }
 

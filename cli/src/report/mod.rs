@@ -8,7 +8,7 @@ mod summary;
 pub mod table;
 pub mod text;
 
-pub use files::ReportOptions;
+pub use files::{ReportFiles, ReportOptions};
 pub use live::Reporter;
 pub use messages::show_messages;
 pub use summary::{result_line, write_summary, write_totals};

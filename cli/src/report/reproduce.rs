@@ -3,20 +3,22 @@ use gpulane_model::{Run, TestResult};
 use super::text;
 
 /// A command that runs this one test again, as it was run and under the same locks.
-pub fn command(run: &Run, result: &TestResult) -> String {
-    let mut words: Vec<String> = match &run.origin {
+pub fn command(run: &Run, result: &TestResult, server: Option<&str>) -> String {
+    let origin = run.origin.as_ref().filter(|origin| !origin.suite_file.is_empty());
+    let mut words: Vec<String> = match origin {
         Some(origin) => vec!["gpulane".into(), "run".into(), origin.suite_file.clone()],
         None => vec!["gpulane".into(), "rerun".into(), run.id.to_string()],
     };
     let mut options =
         vec![("--arch", result.arch.to_string()), ("--filter", exactly(&result.test))];
-    if let Some(origin) = &run.origin {
+    options.extend(server.map(|url| ("--server", url.to_owned())));
+    if let Some(origin) = origin {
         options.extend(origin.features.iter().map(|feature| ("--feature", feature.clone())));
         let given = [
             ("--variant", Some(run.variant.clone()).filter(|variant| !variant.is_empty())),
             ("--timeout", origin.timeout.map(|timeout| timeout.to_string())),
             ("--simulate", origin.simulate.clone()),
-            ("--lock-dir", origin.lock_dir.clone()),
+            ("--lock-dir", origin.lock_dir.clone().filter(|_| server.is_none())),
             ("--ship", origin.ship.clone()),
         ];
         options.extend(given.into_iter().filter_map(|(name, value)| Some((name, value?))));
@@ -27,7 +29,7 @@ pub fn command(run: &Run, result: &TestResult) -> String {
             false => words.extend([name.to_owned(), value]),
         }
     }
-    text::command_line(words.iter().map(String::as_str))
+    text::command_line(&words)
 }
 
 /// A regular expression for this name alone. What is awkward to quote or to paste is written by

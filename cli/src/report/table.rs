@@ -2,6 +2,20 @@ use std::io::{self, Write};
 
 use console::{Alignment, measure_text_width, pad_str, style};
 
+/// A list on standard output, as a JSON array or as a table.
+pub fn print<T: serde::Serialize>(
+    json: bool,
+    items: &[T],
+    heading: &[&str],
+    row: fn(&T) -> Vec<String>,
+) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if json {
+        return writeln!(out, "{}", serde_json::to_string_pretty(items)?);
+    }
+    write(&mut out, heading, &items.iter().map(row).collect::<Vec<_>>())
+}
+
 /// Prints columns under a heading. Those that hold only numbers are aligned to the right.
 pub fn write(out: &mut impl Write, heading: &[&str], rows: &[Vec<String>]) -> io::Result<()> {
     let heading: Vec<String> =

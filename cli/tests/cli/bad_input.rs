@@ -32,7 +32,7 @@ fn a_mistake_on_the_command_line_is_refused() {
         ("--timeout 0s", "timeout"),
         ("--filter '('", "--filter"),
         ("--feature lto", "lto"),
-        ("--json gpulane.toml", "looks like a suite"),
+        ("--json gpulane.toml", "is not a report"),
         ("--junit gpulane.toml/x.xml", "cannot write"),
         ("--database mysql://u:secret@h/d", "mysql://…"),
         ("absent.toml", "absent.toml"),

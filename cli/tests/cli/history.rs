@@ -59,3 +59,13 @@ fn an_unknown_run_or_test_is_named() {
     lab.gpulane("logs 1 roundl").expect(2).says("did you mean `math/roundl`?");
     lab.gpulane("rerun 1").expect(0).says("no such test to run again");
 }
+
+#[test]
+fn a_piped_list_can_be_run_again() {
+    let lab = Lab::new("sm_90");
+    let piped =
+        Running::start(lab.program("sh").args(["-c", "echo 'test -e fixed' | gpulane run -"]))
+            .finish();
+    piped.expect(1).says("reproduce: gpulane rerun 1 ");
+    lab.write("fixed", "").gpulane("rerun").expect(0);
+}

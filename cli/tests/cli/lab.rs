@@ -150,6 +150,22 @@ impl Running {
         rustix::process::kill_process_group(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Waits for a line on standard error that holds `text`, and returns the rest of that line.
+    #[track_caller]
+    pub fn await_stderr(&self, text: &str) -> String {
+        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.outputs[1]));
+        let mut rest = None;
+        wait_until(text, || {
+            let all = fs::read_to_string(&path).unwrap();
+            assert!(!all.contains("error: "), "{all}");
+            rest = all
+                .split_once(text)
+                .and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_owned()));
+            rest.is_some()
+        });
+        rest.unwrap()
+    }
+
     pub fn finish(mut self) -> Ran {
         wait_until("gpulane to exit", || self.child.try_wait().unwrap().is_some());
         let [raw_stdout, stderr] = self.outputs.each_ref().map(|mut file| {

@@ -1,7 +1,9 @@
 //! The `gpulane` binary as its users meet it, on simulated GPUs with real locks and processes.
 
+mod api;
 mod bad_input;
 mod cmake;
+mod fleet;
 mod history;
 mod hook;
 mod import;
@@ -10,4 +12,5 @@ mod locking;
 mod output;
 mod pinning;
 mod processes;
+mod service;
 mod verdicts;

@@ -34,6 +34,8 @@ fn each_way_to_end_has_its_outcome_and_verdict() {
             ("xfail/crash", "kill -ABRT $$", xfail),
             ("xfail/missing", "no-such-command-anywhere", xfail),
             ("xfail/pass", "true", xfail),
+            ("xfail/pipeline", "./absent | cat", xfail),
+            ("xfail/syntax", "echo '", xfail),
             ("xfail/timeout", "sleep 60", "xfail = ['*']\ntimeout = '100ms'"),
         ],
     );
@@ -56,6 +58,8 @@ fn each_way_to_end_has_its_outcome_and_verdict() {
             "xfail/crash expected_failure crashed",
             "xfail/missing errored not_started",
             "xfail/pass unexpected_pass passed",
+            "xfail/pipeline errored not_started",
+            "xfail/syntax errored not_started",
             "xfail/timeout failed timed_out",
         ]
     );
@@ -63,6 +67,9 @@ fn each_way_to_end_has_its_outcome_and_verdict() {
         (&report["id"], &report["status"], &report["simulated"]),
         (&json!(1), &json!("failed"), &json!(true))
     );
+    let note = |test| result(&report, test)["attempts"][0]["notes"][0].as_str().unwrap();
+    assert!(note("pattern/fail").ends_with(": ERROR: x"));
+    assert!(note("reference/differs").ends_with("line 2: expected `two`, found `2`"));
     let crash = &result(&report, "crash")["attempts"][0];
     assert_eq!((&crash["exit_code"], &crash["signal"]), (&json!(null), &json!(11)));
     assert_eq!(result(&report, "fail")["attempts"][0]["exit_code"], 4);

@@ -42,6 +42,12 @@ pub enum ListenError {
     Bind(SocketAddr, io::Error),
 }
 
+/// Call it before making a TLS server or any HTTP client.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far quicker to build")]
+pub fn install_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
@@ -54,7 +60,7 @@ impl Listener {
             Tls::None if !address.ip().is_loopback() => return Err(ListenError::NeedsTls(address)),
             Tls::None | Tls::ByProxy => None,
             Tls::Own { certificate, key } => {
-                let _ = rustls::crypto::ring::default_provider().install_default();
+                install_tls_provider();
                 let config = RustlsConfig::from_pem_file(&certificate, &key).await;
                 Some(config.map_err(|error| ListenError::Certificate(certificate, key, error))?)
             }

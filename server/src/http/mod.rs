@@ -7,5 +7,5 @@ mod problem;
 mod router;
 mod routes;
 
-pub use listen::{ListenError, Listener, Tls};
+pub use listen::{ListenError, Listener, Tls, install_tls_provider};
 pub use router::Service;

@@ -1,0 +1,128 @@
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use gpulane_model::api::NewToken;
+use gpulane_model::{Role, Span};
+use gpulane_server::{Coordinator, Listener, Service, Tls, issue_token};
+use gpulane_store::{Actor, Store};
+
+use crate::exit::{BadInput, Exit};
+use crate::fleet_worker::{self, WorkerArgs};
+use crate::host::Host;
+use crate::in_memory::{InMemory, LocalArtifacts};
+use crate::interrupt::Interrupts;
+use crate::local_run;
+use crate::remote::Announcement;
+use crate::settings::Settings;
+
+/// Serve the queue and the REST API, and run this host's GPUs for them
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Where to listen; any address but loopback needs TLS
+    #[arg(long, default_value = "127.0.0.1:7480", value_name = "HOST:PORT", value_parser = address)]
+    listen: SocketAddr,
+
+    /// Leave this host's GPUs alone
+    #[arg(long)]
+    no_worker: bool,
+
+    /// The certificate chain, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// Its private key, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// A proxy in front provides TLS
+    #[arg(long)]
+    behind_proxy: bool,
+
+    /// Let anyone read runs, logs and the fleet without a token
+    #[arg(long)]
+    public_read: bool,
+
+    /// How long a worker may be silent before its tests go to others
+    #[arg(long, default_value = "30s", value_name = "TIME")]
+    lease: Span,
+
+    #[command(flatten)]
+    worker: WorkerArgs,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found =
+        text.to_socket_addrs().map_err(|error| format!("{error}; write it like 127.0.0.1:7480"))?;
+    found.min().ok_or_else(|| "the name has no address".to_owned())
+}
+
+pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
+    if args.lease.as_ms() < 1000 {
+        return Err(BadInput("--lease must be at least 1s".into()).into());
+    }
+    let tls = match args.tls_cert.zip(args.tls_key) {
+        Some((certificate, key)) => Tls::Own { certificate, key },
+        None if args.behind_proxy => Tls::ByProxy,
+        None => Tls::None,
+    };
+    let host = (!args.no_worker).then(|| Host::discover(settings)).transpose()?;
+    let listener = Listener::bind(args.listen, tls).await?;
+    let data_dir = settings.data_dir()?;
+    let store = local_run::open(settings).await?.store().clone();
+    ensure_admin_token(&store, &data_dir).await?;
+    let _announcement = Announcement::make(&data_dir, listener.address)?;
+    let coordinator = Coordinator::new(store, args.lease.duration());
+    let artifacts = settings.artifacts()?;
+    let service = Service::new(coordinator.clone(), artifacts.clone(), args.public_read);
+    let mut interrupts = Interrupts::catch()?;
+    tracing::info!("listening on {0} (the API is described at {0}/api/docs)", listener.url());
+
+    let mut worked = Ok(());
+    let working = async {
+        match host {
+            Some(host) if !host.visible.gpus.is_empty() => {
+                let link = (
+                    InMemory::new(&coordinator, Actor::Server),
+                    Arc::new(LocalArtifacts(artifacts)) as _,
+                );
+                let database = settings.database().unwrap_or_default();
+                worked = fleet_worker::work(
+                    args.worker,
+                    settings,
+                    host,
+                    database,
+                    link,
+                    &mut interrupts,
+                )
+                .await;
+            }
+            _ => {
+                if let Some(host) = host {
+                    tracing::warn!(
+                        "tests will run only on workers that connect: {}",
+                        host.why_no_gpu()
+                    );
+                }
+                interrupts.next().await;
+            }
+        }
+    };
+    tokio::select! {
+        served = listener.serve(service, working) => served?,
+        () = coordinator.do_duties() => {}
+    }
+    worked.map(|()| Exit::Success)
+}
+
+/// A new store has no token, and whoever can open it could make one anyway.
+async fn ensure_admin_token(store: &Store, data_dir: &Path) -> Result<()> {
+    let secret = Announcement::stored_token(data_dir).unwrap_or_default();
+    if store.token_for(&secret).await?.is_none() {
+        let issued = issue_token(store, &NewToken { role: Role::Admin, name: None }).await?;
+        Announcement::store_token(data_dir, &issued.secret)?;
+        tracing::info!("wrote an admin token to {}", Announcement::token_file(data_dir).display());
+    }
+    Ok(())
+}

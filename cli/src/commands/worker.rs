@@ -1,0 +1,27 @@
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::exit::Exit;
+use crate::fleet_worker::{self, WorkerArgs};
+use crate::host::Host;
+use crate::interrupt::Interrupts;
+use crate::remote::OverHttp;
+use crate::settings::Settings;
+
+/// Run this host's GPUs for a server
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    worker: WorkerArgs,
+}
+
+pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
+    let client = settings.require_client()?;
+    let host = Host::discover(settings)?;
+    host.require_a_gpu()?;
+    let link = (OverHttp::new(client.clone()), Arc::new(client.clone()) as _);
+    fleet_worker::work(args.worker, settings, host, &client.url, link, &mut Interrupts::catch()?)
+        .await?;
+    Ok(Exit::Success)
+}

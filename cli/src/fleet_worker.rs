@@ -1,0 +1,69 @@
+//! A worker that serves a server, in the server's process or in its own.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use gpulane_worker::{Artifacts, Cache, Spool, Stop, Transport, Worker, WorkerOptions};
+
+use crate::host::Host;
+use crate::interrupt::Interrupts;
+use crate::settings::Settings;
+
+#[derive(Debug, clap::Args)]
+pub struct WorkerArgs {
+    /// A label that runs can ask for, such as cuda-13
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    label: Vec<String>,
+
+    /// How much of shipped builds to keep between runs
+    #[arg(long, value_name = "MIB", default_value_t = 20_480)]
+    cache_mib: u64,
+}
+
+/// Works until a signal: the first lets running tests finish, and the second gives them up.
+/// `server` names whose spools these are.
+pub async fn work(
+    args: WorkerArgs,
+    settings: &Settings,
+    host: Host,
+    server: &str,
+    (transport, artifacts): (impl Transport, Arc<dyn Artifacts>),
+    interrupts: &mut Interrupts,
+) -> Result<()> {
+    let spools = settings.spools("worker", Some(server))?;
+    let mut spool = Spool::create(&spools)?;
+    for orphan in Spool::orphans(&spools) {
+        spool.adopt(orphan)?;
+    }
+    host.warn_of_unavailable();
+    let cache = Cache {
+        folder: settings.data_dir()?.join("cache"),
+        most_bytes: args.cache_mib.saturating_mul(1 << 20),
+    };
+    let hello = host.hello(args.label);
+    let worker = Worker::new(WorkerOptions {
+        gpus: host.visible.gpus,
+        locks: host.locks,
+        spool,
+        hello,
+        artifacts,
+        fleet: Some(cache),
+    });
+    let control = worker.control();
+    let listening = async {
+        interrupts.next().await;
+        tracing::info!(
+            "stopping once the running tests have finished; signal again to give them up"
+        );
+        control.stop(Stop::Drain);
+        interrupts.next().await;
+        control.stop(Stop::Abandon);
+        std::future::pending().await
+    };
+    let worked = tokio::select! {
+        worked = worker.run(transport) => worked,
+        () = listening => Ok(()),
+    };
+    control.remove_empty_spool()?;
+    Ok(worked?)
+}

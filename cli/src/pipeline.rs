@@ -1,0 +1,89 @@
+//! Plan, run, report: the same to the user whether the tests run here or on a server.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use gpulane_model::{Plan, Run, RunId, RunRequest};
+use serde::Serialize;
+
+use crate::backend::{Backend, RunChoice};
+use crate::commands::RunOptions;
+use crate::exit::{BadInput, Exit};
+use crate::host::Host;
+use crate::interrupt::Interrupts;
+use crate::local_run;
+use crate::remote::Client;
+use crate::report::{ReportFiles, Reporter, write_summary};
+use crate::settings::Settings;
+
+pub async fn on_this_host(
+    request: RunRequest,
+    host: Host,
+    options: &RunOptions,
+    settings: &Settings,
+) -> Result<Exit> {
+    if options.detach {
+        return Err(BadInput("--detach needs --server".into()).into());
+    }
+    let files = options.reports.create()?;
+    host.require_a_gpu()?;
+    // A suite that came through a pipe cannot be read again for a rerun.
+    let is_on_disk = request.origin.as_ref().is_some_and(|origin| !origin.suite_file.is_empty());
+    let stored = (!is_on_disk).then(|| serde_json::to_vec(&request)).transpose()?;
+    let plan = Plan::new(request, &host.archs())?;
+    host.warn_of_unavailable();
+
+    let coordinator = local_run::open(settings).await?;
+    let mut reporter = Reporter::new(options.reports.use_stdout());
+    let ended = local_run::run(settings, &coordinator, host, (plan, stored), &mut reporter).await?;
+    let exit = conclude(&Backend::Local(coordinator), ended.run, &reporter, files).await?;
+    Ok(if ended.was_interrupted { Exit::Interrupted } else { exit })
+}
+
+/// Posts `body` to a route that starts a run, and follows that.
+pub async fn on_server(
+    client: Client,
+    route: &str,
+    body: &impl Serialize,
+    options: &RunOptions,
+) -> Result<Exit> {
+    let files = options.reports.create()?;
+    let run = client.post::<Run>(route, body).await?.id;
+    if options.detach {
+        writeln!(io::stdout(), "{run}")?;
+        return Ok(Exit::Success);
+    }
+    let mut interrupts = Interrupts::catch()?;
+    let backend = Backend::Remote(client);
+    let mut reporter = Reporter::new(options.reports.use_stdout());
+    let mut was_interrupted = false;
+    let listening = async {
+        interrupts.next().await;
+        was_interrupted = true;
+        tokio::select! {
+            Err(error) = backend.cancel(run) => tracing::warn!("run {run} goes on: {error}"),
+            () = interrupts.next() => {}
+        }
+    };
+    tokio::select! {
+        followed = reporter.follow(&backend, run) => followed?,
+        () = listening => return Ok(Exit::Interrupted),
+    }
+    let exit = conclude(&backend, run, &reporter, files).await?;
+    Ok(if was_interrupted { Exit::Interrupted } else { exit })
+}
+
+async fn conclude(
+    backend: &Backend,
+    run: RunId,
+    reporter: &Reporter,
+    files: ReportFiles,
+) -> Result<Exit> {
+    let run = backend.find(RunChoice::Id(run)).await?;
+    let mut summary = Vec::new();
+    write_summary(backend, &run, &mut summary).await?;
+    reporter.print(&summary);
+    files.write(backend, &run).await?;
+    backend.close().await;
+    Ok(Exit::of(&run))
+}
