@@ -8,8 +8,8 @@ use anyhow::Result;
 use futures_util::TryStreamExt;
 use gpulane_model::api::LogQuery;
 use gpulane_model::{
-    Arch, Digest, Import, Log, Page, Progress, QueueEntry, ResultFilter, Run, RunFilter, RunId, TestResult,
-    limits,
+    Arch, Digest, Import, Log, Page, Progress, QueueEntry, ResultFilter, Run, RunFilter, RunId,
+    TestResult, limits,
 };
 use gpulane_server::Coordinator;
 use gpulane_worker::Artifacts;

@@ -37,7 +37,8 @@ impl JobRun {
     pub async fn execute(&mut self) -> Vec<CaseReport> {
         let gpus: Vec<&Gpu> = self.gpus.iter().collect();
         let mut launch = launch_for(&self.job, &gpus, &self.workspace.root);
-        launch.enclosure = Enclosure::of_lanes(self.gpus.clone(), &self.lanes, self.job.context.pin);
+        launch.enclosure =
+            Enclosure::of_lanes(self.gpus.clone(), &self.lanes, self.job.context.pin);
         let output_folder = self.output_folder.to_string_lossy().into_owned();
         launch.env.push(("GPULANE_OUTPUT_DIR".into(), Some(output_folder)));
 

@@ -3,8 +3,8 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::runtime::Builder;
 
 use super::{
-    attachments, exec, hook, cancel, cmake_module, import, devices, drain, logs, queue, rerun, resume, run, runs, serve, show, token,
-    worker, workers,
+    attachments, cancel, cmake_module, devices, drain, exec, hook, import, logs, queue, rerun,
+    resume, run, runs, serve, show, token, worker, workers,
 };
 use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;

@@ -8,7 +8,7 @@ use clap::{Parser, value_parser};
 use gpulane_model::{Pin, Span, limits};
 use gpulane_worker::exec::{ExecOptions, OWN_FAILURE};
 
-use super::run::ArchChoice;
+use crate::order::ArchChoice;
 use crate::settings::Settings;
 
 /// Wait for a GPU, pin a command to it and run it

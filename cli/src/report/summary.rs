@@ -94,7 +94,12 @@ async fn write_failure(
         }
     }
     if !run.imported {
-        writeln!(out, "  {} {}", style("reproduce:").bold(), reproduce::command(run, result, backend.server_url()))?;
+        writeln!(
+            out,
+            "  {} {}",
+            style("reproduce:").bold(),
+            reproduce::command(run, result, backend.server_url())
+        )?;
     }
     Ok(())
 }
