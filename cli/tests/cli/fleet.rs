@@ -222,3 +222,16 @@ fn a_worker_whose_token_is_revoked_stops() {
     server.gpulane("token revoke 2").expect(0);
     worker.finish().expect(2).says("revoked");
 }
+
+#[test]
+fn a_stopped_server_lets_its_own_workers_test_finish() {
+    let lab = Lab::new("sm_90");
+    let server = lab.suite("archs = ['sm_90']", &[("gated", GATED, "")]).serve("");
+    server.gpulane("run --detach").expect(0);
+    lab.await_line("pid");
+    server.process.signal(Signal::TERM);
+    server.process.await_stderr("stopping once");
+    lab.write("go", "");
+    server.process.finish().expect(0);
+    assert_eq!(verdicts(&lab.report("1")), ["gated passed passed"]);
+}

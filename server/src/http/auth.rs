@@ -70,6 +70,19 @@ impl FromRequestParts<Service> for Reader {
     }
 }
 
+/// A submitter with a build to ship, or a worker with attachments.
+pub(crate) struct Uploader;
+
+impl FromRequestParts<Service> for Uploader {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, service: &Service) -> ApiResult<Self> {
+        let caller = Caller::from_request_parts(parts, service).await?;
+        let role = if caller.token.role == Role::Worker { Role::Worker } else { Role::Submit };
+        caller.require(role).map(|_| Self)
+    }
+}
+
 macro_rules! role_extractor {
     ($($name:ident => $role:ident),+) => {$(
         pub(crate) struct $name(pub Caller);

@@ -8,13 +8,13 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use futures_util::TryStreamExt;
 use gpulane_model::api::Digests;
-use gpulane_model::{Digest, FieldError, Manifest, Role, Shipment, limits};
+use gpulane_model::{Digest, FieldError, Manifest, Shipment, limits};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::ArtifactError;
 use crate::http::Service;
-use crate::http::auth::Caller;
+use crate::http::auth::{Caller, Uploader};
 use crate::http::extract::{Body, MIB, Path, check_length, off_thread};
 use crate::http::problem::ApiResult;
 
@@ -24,18 +24,13 @@ pub(super) fn routes() -> OpenApiRouter<Service> {
     OpenApiRouter::new().routes(routes!(find_missing)).routes(routes!(get_artifact, put_artifact))
 }
 
-fn require_uploader(caller: Caller) -> ApiResult<Caller> {
-    if caller.token.role == Role::Worker { Ok(caller) } else { caller.require(Role::Submit) }
-}
-
 /// Which of these files the server lacks
 #[utoipa::path(post, path = "/artifacts/missing", tag = "artifacts", request_body = Digests, responses((status = OK, body = Digests)))]
 async fn find_missing(
     State(service): State<Service>,
-    caller: Caller,
+    _: Uploader,
     Body(Digests { digests }): Body<Digests>,
 ) -> ApiResult<Json<Digests>> {
-    require_uploader(caller)?;
     Ok(Json(Digests { digests: service.artifacts.missing(digests).await? }))
 }
 
@@ -46,11 +41,10 @@ async fn find_missing(
 )]
 async fn put_artifact(
     State(service): State<Service>,
-    caller: Caller,
+    _: Uploader,
     Path(digest): Path<Digest>,
     request: Request,
 ) -> ApiResult<StatusCode> {
-    require_uploader(caller)?;
     check_length(request.headers(), limits::FILE_BYTES)?;
     service
         .artifacts
