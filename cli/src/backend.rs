@@ -163,11 +163,14 @@ impl Backend {
         Ok(())
     }
 
-    pub async fn import(&self, import: Import) -> Result<RunId> {
-        match self {
-            Self::Local(local) => Ok(local.store().import(import, None).await?),
-            Self::Remote(_) => Err(BadInput("import does not take --server".into()).into()),
-        }
+    /// `import` was read from `reports`, which a server reads for itself.
+    pub async fn import(&self, import: Import, reports: Vec<u8>) -> Result<Run> {
+        Ok(match self {
+            Self::Local(local) => {
+                local.store().run(local.store().import(import, None, None).await?).await?
+            }
+            Self::Remote(client) => client.post_bytes("/imports", &import.labels, reports).await?,
+        })
     }
 
     pub async fn cancel(&self, run: RunId) -> Result<()> {

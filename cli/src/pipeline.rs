@@ -13,7 +13,7 @@ use crate::host::Host;
 use crate::interrupt::Interrupts;
 use crate::local_run;
 use crate::remote::Client;
-use crate::report::{ReportFiles, Reporter, write_summary};
+use crate::report::{ReportFiles, Reporter};
 use crate::settings::Settings;
 
 pub async fn on_this_host(
@@ -34,7 +34,7 @@ pub async fn on_this_host(
     host.warn_of_unavailable();
 
     let coordinator = local_run::open(settings).await?;
-    let mut reporter = Reporter::new(options.reports.use_stdout());
+    let mut reporter = Reporter::new(options.format, options.reports.use_stdout());
     let ended = local_run::run(settings, &coordinator, host, (plan, stored), &mut reporter).await?;
     let exit = conclude(&Backend::Local(coordinator), ended.run, &reporter, files).await?;
     Ok(if ended.was_interrupted { Exit::Interrupted } else { exit })
@@ -55,7 +55,7 @@ pub async fn on_server(
     }
     let mut interrupts = Interrupts::catch()?;
     let backend = Backend::Remote(client);
-    let mut reporter = Reporter::new(options.reports.use_stdout());
+    let mut reporter = Reporter::new(options.format, options.reports.use_stdout());
     let mut was_interrupted = false;
     let listening = async {
         interrupts.next().await;
@@ -80,9 +80,7 @@ async fn conclude(
     files: ReportFiles,
 ) -> Result<Exit> {
     let run = backend.find(RunChoice::Id(run)).await?;
-    let mut summary = Vec::new();
-    write_summary(backend, &run, &mut summary).await?;
-    reporter.print(&summary);
+    reporter.conclude(backend, &run).await?;
     files.write(backend, &run).await?;
     backend.close().await;
     Ok(Exit::of(&run))

@@ -16,6 +16,8 @@ pub enum RerunError {
     Nothing(RunId),
     #[error("run {0} was not submitted to a server, so its suite is not stored")]
     NoSuite(RunId),
+    #[error("run {0} was imported; use its own runner")]
+    Imported(RunId),
     #[error(transparent)]
     Field(#[from] FieldError),
     #[error(transparent)]
@@ -79,6 +81,9 @@ impl Coordinator {
         run: &Run,
         changes: &Rerun,
     ) -> Result<RunRequest, RerunError> {
+        if run.imported {
+            return Err(RerunError::Imported(run.id));
+        }
         let stored = self.store().request_of(run.id).await?.ok_or(RerunError::NoSuite(run.id))?;
         let request = serde_json::from_slice(&stored).map_err(FieldError::new)?;
         self.narrow_to_failures(run, request, changes).await

@@ -5,18 +5,36 @@ use gpulane_model::{AttemptId, Import, ImportLabels, RunContext, RunId, RunStatu
 
 use crate::books::{Books, finish_if_complete};
 use crate::database::Tx;
-use crate::sql::{CHUNK, json, sql, values};
+use crate::sql::{CHUNK, compress, json, sql, values};
+use crate::submit::earlier_run;
 use crate::{Store, StoreError, history};
 
 /// Reports seldom say where a test ran.
 const HOST: &str = "(imported)";
 
+/// An idempotency key, and what tells a repeat from another import under the same key.
+pub struct Repeatable {
+    pub key: String,
+    pub request: Vec<u8>,
+}
+
 impl Store {
     /// It leaves `test_stats` alone: another runner's times would mislead the scheduler.
-    pub async fn import(&self, import: Import, by: Option<TokenId>) -> Result<RunId, StoreError> {
+    pub async fn import(
+        &self,
+        import: Import,
+        by: Option<TokenId>,
+        repeatable: Option<Repeatable>,
+    ) -> Result<RunId, StoreError> {
         let Import { labels, results, .. } = import;
         let mut tx = self.write().await?;
-        let run = insert_run(&mut tx, &labels, by).await?;
+        let (key, request) = repeatable.map(|it| (it.key, it.request)).unzip();
+        let Some(run) = insert_run(&mut tx, &labels, by, key.clone()).await? else {
+            return earlier_run(&mut tx, by, key, request).await;
+        };
+        let input = values![run, json(&RunContext::default()), request.as_deref().map(compress)];
+        tx.insert("INSERT INTO run_input (run_id, context, request) VALUES", vec![input], "")
+            .await?;
         let variant_id = history::variant_id(&mut tx, labels.arch, &labels.variant).await?;
         let names = results.tests.iter().map(|test| test.name.clone()).collect();
         let test_ids = history::test_ids(&mut tx, &labels.suite, names).await?;
@@ -58,25 +76,27 @@ impl Store {
     }
 }
 
+/// `None` if this token has used the idempotency key.
 async fn insert_run(
     tx: &mut Tx,
     labels: &ImportLabels,
     by: Option<TokenId>,
-) -> Result<RunId, StoreError> {
+    key: Option<String>,
+) -> Result<Option<RunId>, StoreError> {
     let insert = sql!(
-        "INSERT INTO run (status, suite, variant, revision, branch, token_id, created_at_ms,
-            imported, simulated, partial, priority, retries, wait_ms, labels, origin, verdicts)
-         VALUES (?, ?, ?, ?, ?, ?, ?, TRUE, FALSE, FALSE, 0, 0, 0, '[]', 'null', 0) RETURNING id",
+        "INSERT INTO run (status, suite, variant, revision, branch, token_id, idempotency_key,
+            created_at_ms, imported, simulated, partial, priority, retries, wait_ms, labels, origin,
+            verdicts)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, TRUE, FALSE, FALSE, 0, 0, 0, '[]', 'null', 0)
+         ON CONFLICT DO NOTHING RETURNING id",
         RunStatus::Running,
         labels.suite.clone(),
         labels.variant.clone(),
         labels.revision.clone(),
         labels.branch.clone(),
         by,
+        key,
         tx.now_ms().await?,
     );
-    let run: RunId = tx.one(insert).await?.get("id")?;
-    let input = values![run, json(&RunContext::default())];
-    tx.insert("INSERT INTO run_input (run_id, context) VALUES", vec![input], "").await?;
-    Ok(run)
+    tx.optional(insert).await?.map(|row| row.get("id")).transpose()
 }

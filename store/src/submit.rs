@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use gpulane_model::{Arch, Plan, PlannedJob, RunId, RunStatus, Tries};
+use gpulane_model::{Arch, Plan, PlannedJob, RunId, RunStatus, TokenId, Tries};
 
 use crate::books::{Books, finish_if_complete};
 use crate::database::Tx;
@@ -41,7 +41,9 @@ impl Store {
         let real_only = fleet.get::<bool>("has_had_real_gpu")?.then_some(false);
         let simulated = submission.plan.simulated.or(real_only);
         let Some(run) = insert_run(&mut tx, &submission, simulated).await? else {
-            return earlier_run(&mut tx, submission).await;
+            let Submission { by, idempotency_key, request, .. } = submission;
+            let run = earlier_run(&mut tx, by.token(), idempotency_key, request).await?;
+            return Ok(Submitted { run, is_new: false });
         };
         let Submission { plan, by, request, .. } = submission;
         let input = values![run, json(&plan.context), request.as_deref().map(compress)];
@@ -120,13 +122,18 @@ async fn insert_run(
     tx.optional(insert).await?.map(|row| row.get("id")).transpose()
 }
 
-async fn earlier_run(tx: &mut Tx, submission: Submission) -> Result<Submitted, StoreError> {
+pub(crate) async fn earlier_run(
+    tx: &mut Tx,
+    token: Option<TokenId>,
+    key: Option<String>,
+    request: Option<Vec<u8>>,
+) -> Result<RunId, StoreError> {
     let select = "SELECT id, request FROM run JOIN run_input ON run_id = id
                   WHERE token_id = ? AND idempotency_key = ?";
-    let row = tx.one(sql!(select, submission.by.token(), submission.idempotency_key)).await?;
+    let row = tx.one(sql!(select, token, key)).await?;
     let run = row.get("id")?;
-    let is_repeat = row.decompress("request")? == submission.request;
-    if is_repeat { Ok(Submitted { run, is_new: false }) } else { Err(StoreError::KeyReused(run)) }
+    let is_repeat = row.decompress("request")? == request;
+    if is_repeat { Ok(run) } else { Err(StoreError::KeyReused(run)) }
 }
 
 async fn name_everything(tx: &mut Tx, run: RunId, plan: &Plan) -> Result<Ids, StoreError> {

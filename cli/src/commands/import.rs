@@ -6,7 +6,7 @@ use anyhow::Result;
 use gpulane_model::{Arch, Import, ImportLabels, limits};
 use gpulane_suites::ReportReader;
 
-use crate::backend::{Backend, RunChoice};
+use crate::backend::Backend;
 use crate::exit::{BadInput, Exit};
 use crate::report::{ReportOptions, write_totals};
 use crate::settings::Settings;
@@ -62,7 +62,7 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let report_files = reports.create()?;
 
     let backend = Backend::open(settings).await?;
-    let run = backend.find(RunChoice::Id(backend.import(import).await?)).await?;
+    let run = backend.import(import, bytes).await?;
     report_files.write(&backend, &run).await?;
     backend.close().await;
     let mut out: Box<dyn Write> =

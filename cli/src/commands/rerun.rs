@@ -31,7 +31,7 @@ pub async fn execute(args: Args, settings: Settings) -> Result<Exit> {
     let backend = Backend::open(&settings).await?;
     let run = backend.find(run).await?;
     if run.imported {
-        return Err(BadInput(format!("run {} was imported; use its own runner", run.id)).into());
+        return Err(bad_input(RerunError::Imported(run.id)));
     }
     if run.status.is_finished() && run.counts().count(Verdict::blocks) == 0 {
         eprintln!("Run {} ({}) has no such test to run again.", run.id, run.status);

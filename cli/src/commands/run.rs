@@ -9,7 +9,7 @@ use crate::host::Host;
 use crate::order::{ArchChoice, Order};
 use crate::pipeline;
 use crate::remote::{Client, ship};
-use crate::report::ReportOptions;
+use crate::report::{Format, ReportOptions};
 use crate::settings::Settings;
 
 /// Run a suite and store its results
@@ -80,6 +80,10 @@ pub struct RunOptions {
     /// Its branch
     #[arg(long)]
     pub branch: Option<String>,
+
+    /// How to print the run
+    #[arg(long, value_enum, default_value_t, ignore_case = true, conflicts_with = "detach")]
+    pub format: Format,
 
     #[command(flatten)]
     pub reports: ReportOptions,

@@ -93,6 +93,17 @@ impl Client {
         self.patiently(|| self.json(request().timeout(ANSWER_PATIENCE))).await
     }
 
+    /// One try.
+    pub async fn post_bytes<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &impl Serialize,
+        body: Vec<u8>,
+    ) -> Result<T, ClientError> {
+        let request = self.request(Method::POST, path).query(query).body(body);
+        self.json(request.timeout(ANSWER_PATIENCE)).await
+    }
+
     /// Tries again through an outage, but not if the server was never there.
     pub async fn patiently<T, F: Future<Output = Result<T, ClientError>>>(
         &self,

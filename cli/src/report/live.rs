@@ -8,22 +8,26 @@ use gpulane_model::{ArchSummary, Progress, Run, RunId, Verdict};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::messages::BARS;
-use super::{result_line, text};
+use super::{Format, text};
 use crate::backend::Backend;
 
+/// Buildbot ends a step that prints nothing for twenty minutes.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+
 pub struct Reporter {
+    format: Format,
     /// Standard output is taken by a report file.
     use_stderr: bool,
     bar: Option<ProgressBar>,
 }
 
 impl Reporter {
-    pub fn new(use_stderr: bool) -> Self {
-        Self { use_stderr, bar: None }
+    pub fn new(format: Format, use_stderr: bool) -> Self {
+        Self { format, use_stderr, bar: None }
     }
 
     /// A reader that has gone away, such as `head`, does not stop the run.
-    pub fn print(&self, text: &[u8]) {
+    fn print(&self, text: &[u8]) {
         let _ = BARS.suspend(|| match self.use_stderr {
             true => io::stderr().write_all(text),
             false => io::stdout().write_all(text),
@@ -33,11 +37,19 @@ impl Reporter {
     /// Returns when the run has ended.
     pub async fn follow(&mut self, backend: &Backend, id: RunId) -> Result<()> {
         let mut progress = backend.progress(id, 0, Duration::ZERO).await?;
-        self.begin(&progress.run);
+        self.begin(backend, &progress.run);
+        let mut heard = Instant::now();
         let (started, mut seen) = (Instant::now(), 0);
         let (mut quiet_seconds, mut said) = (0, std::collections::BTreeSet::new());
         loop {
-            self.show(&progress, started.elapsed());
+            self.show(backend, &progress, started.elapsed()).await?;
+            if !progress.results.is_empty() {
+                heard = Instant::now();
+            } else if self.bar.is_none() && heard.elapsed() >= LONGEST_SILENCE {
+                let (done, total) = (progress.run.counts().total(), progress.run.total());
+                self.print(format!("Run {id} goes on, with {done} of {total} done\n").as_bytes());
+                heard = Instant::now();
+            }
             seen = progress.results.last().map_or(seen, |result| result.sequence);
             if progress.is_last {
                 self.bar = None;
@@ -61,16 +73,16 @@ impl Reporter {
         }
     }
 
-    fn begin(&mut self, run: &Run) {
-        let archs: Vec<String> = run.archs.iter().map(|arch| arch.arch.to_string()).collect();
-        let (suite, tests) = (text::plain(&run.suite), text::count(run.total(), "test"));
-        let simulated = if run.simulated { " (simulated GPUs)" } else { "" };
-        self.print(
-            format!("Run {} of {suite}: {tests} on {}{simulated}\n", run.id, archs.join(", "))
-                .as_bytes(),
-        );
+    pub async fn conclude(&self, backend: &Backend, run: &Run) -> Result<()> {
+        self.print(&self.format.closing(backend, run).await?);
+        Ok(())
+    }
 
-        let is_terminal = (self.use_stderr || io::stdout().is_terminal()) && !BARS.is_hidden();
+    fn begin(&mut self, backend: &Backend, run: &Run) {
+        self.print(self.format.opening(backend, run).as_bytes());
+        let is_terminal = self.format == Format::Human
+            && (self.use_stderr || io::stdout().is_terminal())
+            && !BARS.is_hidden();
         let style =
             ProgressStyle::with_template("{bar:28.cyan/dim} {pos}/{len} {elapsed} {wide_msg}");
         self.bar = style.ok().filter(|_| is_terminal).map(|style| {
@@ -79,23 +91,24 @@ impl Reporter {
         });
     }
 
-    fn show(&self, progress: &Progress, elapsed: Duration) {
+    async fn show(&self, backend: &Backend, progress: &Progress, elapsed: Duration) -> Result<()> {
         let Progress { run, results, .. } = progress;
-        let total = run.total();
-        let width = total.to_string().len();
         let mut lines = String::new();
-        // Tests that a cancellation never reached would drown the rest.
-        for result in
-            results.iter().filter(|r| r.verdict != Verdict::Cancelled || !r.attempts.is_empty())
-        {
+        for result in results {
             if self.bar.is_none() || result.verdict.blocks() || result.verdict == Verdict::Flaky {
-                lines += &format!("[{:width$}/{total}] {}\n", result.sequence, result_line(result));
+                lines += &self.format.result(backend, run, result).await?;
             }
         }
         if !lines.is_empty() {
             self.print(lines.as_bytes());
         }
-        let Some(bar) = &self.bar else { return };
+        if let Some(bar) = &self.bar {
+            Self::update(bar, run, elapsed);
+        }
+        Ok(())
+    }
+
+    fn update(bar: &ProgressBar, run: &Run, elapsed: Duration) {
         let failures = run.counts().count(Verdict::is_failure);
         let failed = (failures > 0).then(|| {
             text::verdict_style(Verdict::Failed).apply_to(format!("{failures} failed")).to_string()

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use indicatif::MultiProgress;
 use tracing_subscriber::EnvFilter;
 
+use super::text;
+
 pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// A daemon's lines carry the time. `GPULANE_LOG` chooses what is shown.
@@ -25,7 +27,8 @@ struct AboveTheBar;
 
 impl Write for AboveTheBar {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        BARS.suspend(|| io::stderr().write(bytes))
+        let message = text::message(&String::from_utf8_lossy(bytes));
+        BARS.suspend(|| io::stderr().write_all(message.as_bytes())).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! The closing report: each failure, a table by architecture, and the verdict on the run.
 
 use std::collections::BTreeMap;
+use std::fmt::Write as _;
 use std::io::Write;
 
 use anyhow::Result;
@@ -71,7 +72,18 @@ async fn write_failure(
     result: &TestResult,
     out: &mut impl Write,
 ) -> Result<()> {
-    writeln!(out, "\n{}", result_line(result))?;
+    let evidence = evidence(backend, run, result, TAIL_LINES).await?;
+    Ok(write!(out, "\n{}\n{evidence}", result_line(result))?)
+}
+
+/// Indented lines that say where the test ran, how its log ends and how to run it again.
+pub(super) async fn evidence(
+    backend: &Backend,
+    run: &Run,
+    result: &TestResult,
+    log_lines: usize,
+) -> Result<String> {
+    let mut out = String::new();
     if let Some(attempt) = result.telling_attempt() {
         if !attempt.devices.is_empty() {
             let gpus: Vec<&str> = attempt.devices.iter().map(|gpu| gpu.as_str()).collect();
@@ -88,23 +100,19 @@ async fn write_failure(
         }
         if attempt.output_bytes > 0 {
             let log = backend.log(run.id, &result.test, result.arch, attempt.number).await?;
-            for line in tail(&log.0) {
+            for line in tail(&log.0, log_lines) {
                 writeln!(out, "  {} {line}", style("|").dim())?;
             }
         }
     }
     if !run.imported {
-        writeln!(
-            out,
-            "  {} {}",
-            style("reproduce:").bold(),
-            reproduce::command(run, result, backend.server_url())
-        )?;
+        let command = reproduce::command(run, result, backend.server_url());
+        writeln!(out, "  {} {command}", style("reproduce:").bold())?;
     }
-    Ok(())
+    Ok(out)
 }
 
-fn tail(log: &[u8]) -> Vec<String> {
+fn tail(log: &[u8], most_lines: usize) -> Vec<String> {
     let log = String::from_utf8_lossy(log);
     let shown = |line: &str| {
         // A progress meter redraws its line; keep what a terminal would end up showing.
@@ -113,8 +121,8 @@ fn tail(log: &[u8]) -> Vec<String> {
         cut.map_or_else(|| text::plain(&line), |(end, _)| text::plain(&line[..end]) + "…")
     };
     let mut lines: Vec<String> =
-        log.trim_end().lines().rev().take(TAIL_LINES + 1).map(shown).collect();
-    if let Some(one_too_many) = lines.get_mut(TAIL_LINES) {
+        log.trim_end().lines().rev().take(most_lines + 1).map(shown).collect();
+    if let Some(one_too_many) = lines.get_mut(most_lines) {
         *one_too_many = "… (`gpulane logs` has the rest)".to_owned();
     }
     lines.reverse();

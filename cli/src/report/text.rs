@@ -1,4 +1,5 @@
-//! Text for a terminal. What a test or its author wrote must not move the cursor or start a line.
+//! Text for a terminal or a CI log. What a test or its author wrote must not move the cursor, start
+//! a line, or be obeyed.
 
 use std::time::Duration;
 
@@ -14,7 +15,28 @@ pub fn plain(text: &str) -> String {
             c => shown.push(c),
         }
     }
-    shown
+    without_commands(&shown)
+}
+
+/// GitHub obeys `##[error]` anywhere in a line.
+fn without_commands(text: &str) -> String {
+    text.replace("##[", r"##\[")
+}
+
+/// One line of others' text, marked as quoted if a CI system would obey how it starts.
+pub fn inert(line: &str) -> String {
+    let start = line.trim_start();
+    let after_word = start.trim_start_matches(|c: char| c.is_alphanumeric() || c == '_');
+    let is_result = after_word.starts_with(": ") && after_word.contains(" (");
+    let is_obeyed = is_result || ["::", "@@@", "****"].iter().any(|mark| start.starts_with(mark));
+    format!("{}{}", if is_obeyed { "| " } else { "" }, without_commands(line))
+}
+
+/// A message of gpulane's own, which may quote several lines of a tool's or a test's.
+pub fn message(text: &str) -> String {
+    let mut lines = text.split_inclusive(['\n', '\r']);
+    let first = without_commands(lines.next().unwrap_or_default());
+    std::iter::once(first).chain(lines.map(inert)).collect()
 }
 
 /// `850ms`, `12.3s`, `4m 07s`, `1h 02m`

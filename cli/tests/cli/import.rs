@@ -132,3 +132,38 @@ fn public_reports_give_the_expected_counts() {
     }
     assert!(lab.gpulane("runs --json").json().as_array().unwrap().len() >= 20);
 }
+
+#[test]
+fn a_server_stores_the_same_run_from_the_command_and_from_a_request() {
+    let lab = lab();
+    let server = lab.serve("--no-worker");
+    let import = format!("import a.xml b.json {LABELS} --branch 'a&b=c' --json -");
+    let report = server.gpulane(&import).expect(0).json();
+    assert_eq!(verdicts(&report), VERDICTS);
+    assert_eq!(report["branch"], "a&b=c");
+
+    let token = format!("Bearer {}", server.new_token("submit"));
+    let headers = [("authorization", token.as_str()), ("idempotency-key", "k")];
+    let post =
+        |query: &str, body: &str| server.call(&format!("POST /imports?{query}"), &headers, body);
+    let (labels, both) = ("suite=s&arch=sm_90", format!("{JUNIT}{LIT}"));
+    for (query, body, status, complaint) in [
+        (labels, &JUNIT[..120], 422, "line 3, column"),
+        (labels, "", 422, "is empty"),
+        ("suite=s", JUNIT, 400, "arch"),
+        ("suite=&arch=sm_90", JUNIT, 422, "suite: is empty"),
+    ] {
+        let text = post(query, body).expect(status).text;
+        assert!(text.contains(complaint), "{text}");
+    }
+    for _ in 0..2 {
+        assert_eq!(post(labels, &both).expect(201).json()["id"], 2);
+    }
+    post(labels, JUNIT).expect(422);
+    assert_eq!(verdicts(&server.report(2)), VERDICTS);
+    server
+        .call_as(&server.new_token("read"), &format!("POST /imports?{labels}"), JUNIT)
+        .expect(403);
+    server.call_as(&server.token, "POST /runs/2/rerun", "").expect(409);
+    assert_eq!(server.get("/runs")["items"].as_array().unwrap().len(), 2);
+}

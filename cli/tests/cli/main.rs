@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod ci_formats;
 mod cmake;
 mod fleet;
 mod history;

@@ -3,6 +3,7 @@
 mod artifacts;
 mod fleet;
 mod follow;
+mod imports;
 mod reports;
 mod runs;
 mod tokens;
@@ -13,6 +14,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub(super) fn all() -> OpenApiRouter<super::Service> {
     (runs::routes().merge(follow::routes()).merge(reports::routes()).merge(fleet::routes()))
         .merge(artifacts::routes())
+        .merge(imports::routes())
         .merge(tokens::routes())
         .merge(workers::routes())
 }

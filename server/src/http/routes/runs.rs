@@ -15,7 +15,7 @@ use crate::http::auth::{Caller, Reader, Submitter};
 use crate::http::extract::{Body, Path, Query, off_thread, parse_json, read_body};
 use crate::http::problem::{ApiError, ApiResult};
 
-type Created = (StatusCode, [(HeaderName, String); 1], Json<Run>);
+pub(super) type Created = (StatusCode, [(HeaderName, String); 1], Json<Run>);
 
 pub(super) fn routes() -> OpenApiRouter<Service> {
     OpenApiRouter::new()
@@ -66,7 +66,7 @@ async fn rerun_failures(
     submit(&service, &caller, request, idempotency_key(&headers)?).await
 }
 
-fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<String>> {
+pub(super) fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<String>> {
     let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
     match value.to_str() {
         Ok(key) if (1..=limits::LABEL_BYTES).contains(&key.len()) => Ok(Some(key.to_owned())),
