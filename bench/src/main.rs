@@ -8,6 +8,7 @@ mod machine;
 mod processes;
 mod runners;
 mod scratch;
+mod service;
 mod table;
 mod target;
 mod tool;
@@ -46,6 +47,8 @@ enum Benchmark {
     Gpu(commands::gpu::Options),
     /// What `gpulane exec` and a hook add to a command, simulated and on a real GPU if there is one
     Hook(commands::hook::Options),
+    /// A server under load, and a worker far from it
+    Service(commands::service::Options),
 }
 
 fn main() -> ExitCode {
@@ -75,5 +78,6 @@ fn measure(arguments: Arguments) -> Result<Vec<Target>> {
         Benchmark::Overhead(options) => commands::overhead::run(&options, &gpulane, &scratch),
         Benchmark::Hook(options) => commands::hook::run(&options, &gpulane, &scratch),
         Benchmark::Gpu(options) => commands::gpu::run(&options, &gpulane, &scratch),
+        Benchmark::Service(options) => commands::service::run(&options, &gpulane, &scratch),
     }
 }

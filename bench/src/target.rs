@@ -25,6 +25,10 @@ pub enum Judgement {
 }
 
 impl Target {
+    pub fn new(claim: String, bound: Bound, unit: &'static str, measured: Option<f64>) -> Self {
+        Self { claim, bound, unit, measured }
+    }
+
     pub fn ratio(claim: String, bound: Bound, above: Option<f64>, below: Option<f64>) -> Self {
         Self { claim, bound, unit: "x", measured: above.zip(below).map(|(a, b)| a / b) }
     }

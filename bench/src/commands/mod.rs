@@ -3,3 +3,4 @@
 pub mod gpu;
 pub mod hook;
 pub mod overhead;
+pub mod service;

@@ -1,0 +1,77 @@
+//! A worker that runs nothing. Its backlog, its messages and its HTTP are real.
+
+use anyhow::{Result, ensure};
+use gpulane_model::protocol::{self, CaseReport, Hello, JobReport, SyncReply, Welcome};
+use gpulane_model::{Log, Outcome};
+use gpulane_worker::{Backlog, Capacity};
+use serde_json::{Value, json};
+
+use super::Api;
+
+const TEST_MS: u64 = 50;
+/// A second of work for each GPU. With more between two syncs, real GPUs would soon run dry.
+const TESTS_PER_GPU_AND_SYNC: usize = 20;
+
+/// Reports a pass for every job, as fast as the server hands them out. Returns its number of syncs.
+pub async fn work_until_dry(api: Api, host: usize, gpus: usize) -> Result<usize> {
+    let hello = hello(host, gpus)?;
+    let welcome: Welcome = api.post("/workers", serde_json::to_vec(&hello)?).await?;
+    let cards = hello.devices.iter().filter_map(|gpu| Some((gpu.id.clone(), gpu.card()?)));
+    let mut backlog =
+        Backlog::new(Capacity { gpus: cards.collect(), host_slots: 1, is_in_fleet: true });
+    let (path, mut syncs) = (format!("/workers/{}/sync", welcome.worker), 0);
+    loop {
+        let turns = hello.devices.iter().cycle().take(gpus * TESTS_PER_GPU_AND_SYNC);
+        let reports = turns.map_while(|gpu| {
+            let head = *backlog.heads(|_| true).first()?;
+            let job = backlog.start(head, vec![gpu.id.clone()])?.assignment;
+            backlog.finish(job.attempt);
+            Some(JobReport {
+                attempt: job.attempt,
+                devices: vec![gpu.id.clone()],
+                driver: Some("580.65.06".into()),
+                cases: job.tests.into_iter().map(passed).collect(),
+            })
+        });
+        let reports = reports.collect();
+        let request = backlog.request(reports);
+        let reply: SyncReply = api.post(&path, serde_json::to_vec(&request)?).await?;
+        syncs += 1;
+        ensure!(!reply.lease_lost, "a worker lost its lease");
+        if request.reports.is_empty() && reply.assignments.is_empty() {
+            return Ok(syncs);
+        }
+        backlog.apply(&request, reply);
+    }
+}
+
+/// With a log like that of a passing GoogleTest program.
+fn passed(test: String) -> CaseReport {
+    let log = format!(
+        "[==========] Running 1 test from 1 test suite.\n[ RUN      ] {test}\n\
+         [       OK ] {test} ({TEST_MS} ms)\n[  PASSED  ] 1 test.\n"
+    );
+    CaseReport {
+        exit_code: Some(0),
+        duration_ms: TEST_MS,
+        notes: Vec::new(),
+        output_bytes: log.len() as u64,
+        log: Log(log.into_bytes()),
+        ..CaseReport::unfinished(test, Outcome::Passed, String::new(), 1_700_000_000_000)
+    }
+}
+
+fn hello(host: usize, gpus: usize) -> Result<Hello> {
+    let gpu = |index| {
+        json!({
+            "id": format!("GPU-{host:08x}-0000-0000-0000-{index:012x}"), "vendor": "nvidia",
+            "arch": "sm_90", "name": "no GPU", "memory_mib": 81_559, "state": "idle",
+            "lock_file": "", "simulated": true,
+        })
+    };
+    Ok(serde_json::from_value(json!({
+        "protocol": protocol::VERSION, "version": env!("CARGO_PKG_VERSION"), "labels": [],
+        "host": format!("load-{host}"), "simulated": true,
+        "devices": (0..gpus).map(gpu).collect::<Value>(),
+    }))?)
+}

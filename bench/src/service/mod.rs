@@ -1,0 +1,11 @@
+//! A real server, and the clients and network around it.
+
+mod api;
+mod delay;
+mod load;
+mod server;
+
+pub use api::Api;
+pub use delay::delaying_proxy;
+pub use load::work_until_dry;
+pub use server::Server;

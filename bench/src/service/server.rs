@@ -1,0 +1,113 @@
+//! `gpulane serve` and `gpulane worker` as processes, on loopback.
+
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use gpulane_model::WorkerInfo;
+use gpulane_test_database::TestDatabase;
+use tempfile::TempDir;
+
+use super::Api;
+use crate::scratch::Scratch;
+use crate::tool;
+
+const START_PATIENCE: Duration = Duration::from_secs(60);
+
+/// With an empty database of its own. Its processes end when it is dropped.
+pub struct Server {
+    pub api: Api,
+    pub address: SocketAddr,
+    token: String,
+    /// The server's is the first.
+    processes: Vec<Child>,
+    binary: PathBuf,
+    folder: TempDir,
+    database: Option<TestDatabase>,
+}
+
+impl Server {
+    /// On SQLite in the scratch folder, unless `postgres` names a server to make a database in.
+    pub async fn start(binary: &Path, scratch: &Scratch, postgres: Option<&str>) -> Result<Self> {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let (folder, database) = (scratch.fresh_folder()?, postgres.map(TestDatabase::in_postgres));
+        let on_database = || {
+            let mut command = command(binary, folder.path(), "server");
+            command.envs(database.as_ref().map(|database| ("GPULANE_DATABASE", database.url())));
+            command
+        };
+        let token = tool::first_line(on_database().args(["token", "create", "--role", "admin"]))?;
+        let mut serve = on_database();
+        serve.args(["serve", "--no-worker", "--listen", &address.to_string()]);
+        let api = Api::new(format!("http://{address}"), token.clone())?;
+        let (processes, binary) = (Vec::new(), binary.to_owned());
+        let mut server = Self { api, address, token, processes, binary, folder, database };
+        server.spawn(serve, 0).await?;
+        Ok(server)
+    }
+
+    /// A real worker with simulated GPUs, which reaches the server at `through`.
+    pub async fn add_worker(&mut self, through: SocketAddr, gpus: usize) -> Result<()> {
+        let mut worker = command(&self.binary, self.folder.path(), "worker");
+        worker.args(["worker", "--server", &format!("http://{through}")]);
+        worker.env("GPULANE_TOKEN", &self.token).env("GPULANE_SIMULATE", format!("sm_90:{gpus}"));
+        self.spawn(worker, 1).await
+    }
+
+    /// Waits until the server answers, and lists this many workers.
+    async fn spawn(&mut self, mut command: Command, workers: usize) -> Result<()> {
+        let log_path = self.folder.path().join(format!("{}.log", self.processes.len()));
+        let log = File::create(&log_path)?;
+        self.processes.push(command.stdout(log.try_clone()?).stderr(log).spawn()?);
+        let started = Instant::now();
+        while !self.api.get("/workers").await.is_ok_and(|all: Vec<WorkerInfo>| all.len() == workers)
+        {
+            if self.require_alive().is_err() || started.elapsed() > START_PATIENCE {
+                bail!("gpulane did not start:\n{}", fs::read_to_string(log_path)?);
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    pub fn require_alive(&mut self) -> Result<()> {
+        for process in &mut self.processes {
+            if let Some(status) = process.try_wait()? {
+                bail!("gpulane ended with {status}");
+            }
+        }
+        Ok(())
+    }
+
+    pub fn database_name(&self) -> &'static str {
+        if self.database.is_some() { "PostgreSQL" } else { "SQLite" }
+    }
+
+    /// The kernel's high-water mark of the server's resident memory.
+    pub fn peak_mib(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.processes[0].id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kib = line.and_then(|line| line.split_whitespace().next()).context("no VmHWM")?;
+        Ok(kib.parse::<f64>()? / 1024.0)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        for process in self.processes.iter_mut().rev() {
+            let _ = process.kill().and_then(|()| process.wait());
+        }
+    }
+}
+
+/// Nothing of the caller's own gpulane settings reaches it.
+fn command(binary: &Path, folder: &Path, role: &str) -> Command {
+    let mut command = Command::new(binary);
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.env("HOME", folder.join(role)).env("GPULANE_DATA_DIR", folder.join(role));
+    command.env("GPULANE_LOCK_DIR", folder.join("locks"));
+    command
+}
