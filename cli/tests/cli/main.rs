@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod chaos;
 mod ci_formats;
 mod cmake;
 mod fleet;
@@ -12,6 +13,7 @@ mod lab;
 mod locking;
 mod output;
 mod pinning;
+mod postgres_cluster;
 mod processes;
 mod service;
 mod verdicts;
