@@ -5,6 +5,8 @@ tools=${GPULANE_CI_TOOLS:-$HOME/.cache/gpulane-ci}
 debian_packages=(
     bsdutils
     curl
+    g++
+    libgtest-dev
     postgresql
     python3-venv
     shellcheck
@@ -17,6 +19,8 @@ python_packages=(
     ninja
     psutil
     pytest
+    pytest-rerunfailures
+    pytest-xdist
     ruff
     schemathesis
 )

@@ -1,18 +1,21 @@
 //! From a suite on this machine, and the command line, to a request.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use gpulane_model::{Arch, ArchError, Feature, Origin, RunRequest};
-use gpulane_suites::SuiteFile;
+use gpulane_model::{Arch, ArchError, Feature, Need, Origin, RunRequest, Span};
+use gpulane_suites::{DiscoveryOptions, SuiteFile};
 
 use crate::exit::BadInput;
+use crate::host::Host;
 use crate::settings::Settings;
 
 pub struct Order {
     pub suite: PathBuf,
     pub archs: Vec<ArchChoice>,
     pub features: Vec<String>,
+    pub build_config: Option<String>,
     /// All but the suite and the architectures.
     pub request: RunRequest,
 }
@@ -21,6 +24,7 @@ pub struct Order {
 pub struct Loaded {
     file: SuiteFile,
     request: RunRequest,
+    archs_were_named: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +48,8 @@ impl std::str::FromStr for ArchChoice {
 impl Order {
     pub fn load(self, present: &[Arch], settings: &Settings) -> Result<Loaded> {
         let mut request = self.request;
+        let names_one = self.archs.iter().any(|choice| matches!(choice, ArchChoice::One(_)));
+        let names_none = self.archs.is_empty();
         for choice in self.archs {
             match choice {
                 ArchChoice::Native => request.archs.extend(present),
@@ -66,6 +72,7 @@ impl Order {
         request.origin = Some(Origin {
             suite_file: if is_a_stream { String::new() } else { text_of(&file.path) },
             features: self.features,
+            build_config: self.build_config,
             timeout: request.timeout,
             simulate: settings.simulation()?.map(|gpus| gpus.to_string()),
             lock_dir: lock_dir.as_deref().map(text_of),
@@ -73,7 +80,8 @@ impl Order {
         });
         request.suite.archs.clone_from(&file.suite.archs);
         request.archs = request.chosen_archs(present);
-        Ok(Loaded { file, request })
+        let archs_were_named = names_one || (names_none && !file.suite.archs.is_empty());
+        Ok(Loaded { file, request, archs_were_named })
     }
 }
 
@@ -83,11 +91,33 @@ impl Loaded {
     }
 
     /// Finds the suite's tests for the run's architectures.
-    pub fn discover(self) -> Result<RunRequest> {
-        let Self { mut file, request } = self;
-        file.discover(&request.archs)?;
-        Ok(RunRequest { root: Some(text_of(&file.root)), suite: file.suite, ..request })
+    pub fn discover(self, settings: &Settings) -> Result<RunRequest> {
+        let Self { mut file, request, archs_were_named } = self;
+        let origin = request.origin.clone().unwrap_or_default();
+        let cards = LazyCell::new(|| Host::discover(settings).map(|host| host.cards()));
+        let on_gpus = |arch, gpus| {
+            let need = Need { arch, gpus, memory_mib: 0 };
+            cards.as_ref().ok().filter(|cards| need.fits(cards.iter().copied()))?;
+            Some(exec_command(need, &origin, request.wait))
+        };
+        let build_config = origin.build_config.as_deref();
+        let options = DiscoveryOptions { archs_were_named, build_config, on_gpus: &on_gpus };
+        let archs = file.discover_with(&request.archs, options)?;
+        Ok(RunRequest { root: Some(text_of(&file.root)), suite: file.suite, archs, ..request })
     }
+}
+
+fn exec_command(need: Need, origin: &Origin, wait: Option<Span>) -> Vec<String> {
+    let options = [
+        ("arch", Some(need.arch.to_string())),
+        ("gpus", Some(need.gpus.to_string())),
+        ("wait", wait.map(|wait| wait.to_string())),
+        ("simulate", origin.simulate.clone()),
+        ("lock-dir", origin.lock_dir.clone()),
+    ];
+    let options =
+        options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
+    ["/proc/self/exe", "exec"].map(str::to_owned).into_iter().chain(options).collect()
 }
 
 fn parse_feature(text: &str) -> Result<(String, Feature), BadInput> {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::Names;
 use crate::protocol::CaseReport;
+use crate::selection::Names;
 use crate::suite_check::{check_name, check_text};
 use crate::{Arch, FieldError, Verdict, limits};
 

@@ -5,6 +5,7 @@ pub mod api;
 mod arch;
 mod artifact;
 mod condition;
+mod ctest_rules;
 mod device;
 pub mod fair_share;
 mod feature;
@@ -21,16 +22,21 @@ mod report;
 mod request;
 mod run;
 mod runner;
+mod selection;
 mod span;
 mod suite;
 mod suite_check;
 mod text_form;
+mod ties;
 mod verdict;
 
 pub use access::{Role, Token};
 pub use arch::{Arch, ArchError, Vendor};
 pub use artifact::{Attachment, Digest, Entry, EntryKind, Manifest, Shipment};
 pub use condition::{Condition, ConditionError};
+pub use ctest_rules::{
+    Allocation, CtestRules, EnvChange, EnvOperation, ResourceIds, TimeoutAfterMatch, TimeoutSignal,
+};
 pub use device::{Device, DeviceState};
 pub use feature::{Feature, Features};
 pub use field::{FieldError, FieldPath, Step, closest};
@@ -48,4 +54,5 @@ pub use span::{Span, SpanError};
 pub use suite::{Command, Discover, DiscoverKind, LoaderKey, Pin, Suite, Test};
 pub use suite_check::MASK_VARIABLES;
 pub use text_form::UnknownWord;
+pub use ties::{Fate, Ties};
 pub use verdict::{Outcome, Remark, Settlement, Tries, Verdict};

@@ -1,14 +1,14 @@
-//! From a request to jobs: select, name, and apply each test's conditions.
+//! From a request to jobs: select, apply each test's conditions, and put them in order.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use regex::Regex;
-
+use crate::selection::{Names, Selector};
 use crate::suite_check::{ensure, too_many_tests};
+use crate::ties::{self, Candidate};
 use crate::{
-    Arch, Card, Checks, Features, FieldError, Need, Origin, Process, RunContext, RunRequest,
-    Selection, Suite, Test, Verdict, limits,
+    Arch, Card, Checks, Fate, Features, FieldError, Need, Origin, Process, RunContext, RunRequest,
+    Suite, Test, Ties, Verdict, limits,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -35,6 +35,8 @@ pub struct PlannedJob {
     pub process: Arc<Process>,
     /// Each gets a verdict, whether or not the process reports it.
     pub tests: Vec<PlannedTest>,
+    /// `None` for a job that may run at any time, on any worker.
+    pub ties: Option<Box<Ties>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,57 +61,48 @@ impl Plan {
         let archs = request.chosen_archs(present);
         ensure(!archs.is_empty(), || "no GPU is present to choose from; name the architectures")
             .map_err(|e| e.in_key("archs"))?;
-        let filter = request.filter.as_deref().map(Regex::new).transpose();
-        let filter = filter.map_err(|e| FieldError::new(e).in_key("filter"))?;
-        let key = |one: Selection| (one.test.into(), one.arch);
-        let mut only: Option<BTreeSet<(Arc<str>, Arch)>> =
-            request.only.take().map(|only| only.into_iter().map(key).collect());
+        let mut selector = Selector::take_from(&mut request)?;
         let timeout = request.timeout.or(request.suite.timeout);
         let timeout = timeout.unwrap_or(RunRequest::DEFAULT_TIMEOUT);
 
         let tests = std::mem::take(&mut request.suite.test);
         let mut names = Names::of(tests.iter().flat_map(Test::names));
-        let features = &request.suite.features;
-        let (mut jobs, mut decided, mut count) = (Vec::new(), Vec::new(), 0);
-        for test in tests {
-            let process = Arc::new(process_of(&test, timeout.as_ms()));
-            for &arch in
-                archs.iter().filter(|arch| test.archs.is_empty() || test.archs.contains(arch))
-            {
-                let mut selected = Vec::new();
-                for (index, written) in test.names().enumerate() {
-                    let name = names.next(written, arch);
-                    if only.as_mut().is_none_or(|only| only.remove(&(name.clone(), arch)))
-                        && filter.as_ref().is_none_or(|filter| filter.is_match(&name))
-                    {
-                        selected.push((index, name));
-                    }
-                }
-                count += selected.len();
-                if let Some(reason) = reason_to_skip(&test, arch, features) {
-                    decided.extend(selected.into_iter().map(|(_, name)| DecidedTest {
-                        name,
-                        arch,
-                        verdict: Verdict::Skipped,
-                        reason: reason.clone(),
-                    }));
-                } else if !selected.is_empty() {
-                    jobs.push(job_of(&test, &process, selected, arch, features));
+        let mut draft = Draft {
+            archs: &archs,
+            features: &request.suite.features,
+            default_timeout_ms: timeout.as_ms(),
+            names: &mut names,
+            selector: &mut selector,
+            count: 0,
+        };
+        let (mut jobs, mut decided) = (Vec::new(), Vec::new());
+        let mut file = |job: PlannedJob, fate: Option<Fate>| match fate {
+            Some(fate) => decided.extend(job.decide(&fate)),
+            None => jobs.push(job),
+        };
+        if tests.iter().any(Test::has_order) {
+            let mut candidates = Vec::new();
+            for test in &tests {
+                candidates.append(&mut draft.candidates(test)?);
+            }
+            ties::pull_in_fixtures(&mut candidates);
+            let ties = ties::tie(&candidates, &archs).map_err(|e| e.in_key("suite"))?;
+            for (Candidate { job, fate, .. }, ties) in candidates.into_iter().zip(ties) {
+                match ties.opens.is_empty() && ties.waits_at.is_empty() {
+                    true => file(job, fate),
+                    false => file(
+                        PlannedJob { ties: Some(Box::new(Ties { fate, ..ties })), ..job },
+                        None,
+                    ),
                 }
             }
-            ensure(count <= limits::TESTS, || {
-                format!("counted once for each architecture, {}", too_many_tests(count))
-            })
-            .map_err(|e| e.in_key("test").in_key("suite"))?;
+        } else {
+            // One by one, so that a large suite is not held twice.
+            for test in tests {
+                draft.candidates(&test)?.into_iter().for_each(|one| file(one.job, one.fate));
+            }
         }
-
-        // Leaving it out quietly would let a rerun pass without its failure.
-        if let Some((name, arch)) = only.as_ref().and_then(BTreeSet::first) {
-            let message = format!(
-                "the suite has no test `{name}` on {arch} to select; leave it out with a filter"
-            );
-            return Err(FieldError::new(message));
-        }
+        selector.check_all_were_met()?;
 
         let wait_ms = request.wait.unwrap_or(RunRequest::DEFAULT_WAIT).as_ms();
         Ok(Self {
@@ -122,7 +115,7 @@ impl Plan {
             retries: request.retries,
             labels: request.labels,
             simulated: request.simulated,
-            partial: filter.is_some() || only.is_some(),
+            partial: selector.is_partial(),
             context: RunContext {
                 root: request.root,
                 wait_ms,
@@ -137,15 +130,75 @@ impl Plan {
 
     /// For a run on one host, with these GPUs: what they cannot run ends `errored` at once.
     pub fn confine_to(&mut self, gpus: &[Card]) {
-        for job in self.jobs.extract_if(.., |job| !job.need.fits(gpus.iter().copied())) {
-            let reason = format!("needs {}, but this host has {}", job.need, describe_gpus(gpus));
-            self.decided.extend(job.tests.into_iter().map(|test| DecidedTest {
-                name: test.name,
-                arch: job.need.arch,
-                verdict: Verdict::Errored,
-                reason: reason.clone(),
-            }));
+        let fate_of = |job: &PlannedJob| {
+            let may_skip =
+                job.process.runner.ctest_rules().is_some_and(|rules| rules.skip_if_unfit);
+            Fate {
+                verdict: if may_skip { Verdict::Skipped } else { Verdict::Errored },
+                reason: format!("needs {}, but this host has {}", job.need, describe_gpus(gpus)),
+            }
+        };
+        self.jobs.retain_mut(|job| {
+            if job.need.fits(gpus.iter().copied()) {
+                return true;
+            }
+            let fate = fate_of(job);
+            match &mut job.ties {
+                Some(ties) => _ = ties.fate.get_or_insert(fate),
+                None => self.decided.extend(job.decide(&fate)),
+            }
+            job.ties.is_some()
+        });
+    }
+}
+
+impl PlannedJob {
+    fn decide(&self, fate: &Fate) -> impl Iterator<Item = DecidedTest> {
+        self.tests.iter().map(|test| DecidedTest {
+            name: test.name.clone(),
+            arch: self.need.arch,
+            verdict: fate.verdict,
+            reason: fate.reason.clone(),
+        })
+    }
+}
+
+struct Draft<'a> {
+    archs: &'a [Arch],
+    features: &'a Features,
+    default_timeout_ms: u64,
+    names: &'a mut Names,
+    selector: &'a mut Selector,
+    count: usize,
+}
+
+impl Draft<'_> {
+    /// Call it for every test, in the suite's order.
+    fn candidates<'t>(&mut self, test: &'t Test) -> Result<Vec<Candidate<'t>>, FieldError> {
+        let process = Arc::new(process_of(test, self.default_timeout_ms));
+        let mut candidates = Vec::new();
+        for &arch in self.archs.iter().filter(|a| test.archs.is_empty() || test.archs.contains(a)) {
+            let (mut names, mut is_selected) = (Vec::new(), false);
+            for (index, written) in test.names().enumerate() {
+                let name = self.names.next(written, arch);
+                let selects = self.selector.selects(test, &name, arch);
+                is_selected |= selects;
+                if selects || test.serves_a_fixture() {
+                    names.push((index, name));
+                }
+            }
+            self.count += names.len();
+            if !names.is_empty() {
+                let job = job_of(test, &process, names, arch, self.features);
+                let fate = fate_of(test, arch, self.features);
+                candidates.push(Candidate { test, job, fate, is_selected });
+            }
         }
+        ensure(self.count <= limits::TESTS, || {
+            format!("counted once for each architecture, {}", too_many_tests(self.count))
+        })
+        .map_err(|e| e.in_key("test").in_key("suite"))?;
+        Ok(candidates)
     }
 }
 
@@ -160,38 +213,10 @@ fn describe_gpus(gpus: &[Card]) -> String {
     kinds.collect::<Vec<_>>().join(", ")
 }
 
-/// A repeated name is another test, not a retry: the second `t` on an architecture is `t #2`.
-pub(crate) struct Names {
-    written: HashSet<Arc<str>>,
-    repeated: HashSet<Arc<str>>,
-    last_number: HashMap<(Arc<str>, Arch), u32>,
-}
-
-impl Names {
-    pub fn of<'a>(names: impl Iterator<Item = &'a str>) -> Self {
-        let mut written = HashSet::new();
-        let repeated = names.filter_map(|name| written.replace(name.into())).collect();
-        Self { written, repeated, last_number: HashMap::new() }
-    }
-
-    /// Call it for every test in the suite's order, selected or not, so that a name is the same in
-    /// every run.
-    pub fn next(&mut self, written: &str, arch: Arch) -> Arc<str> {
-        let written = self.written.get(written).cloned().unwrap_or_else(|| written.into());
-        if !self.repeated.contains(&written) {
-            return written;
-        }
-        let number = self.last_number.entry((written.clone(), arch)).or_default();
-        loop {
-            *number += 1;
-            let numbered = format!("{written} #{number}");
-            if *number == 1 {
-                return written;
-            } else if !self.written.contains(numbered.as_str()) {
-                return numbered.into();
-            }
-        }
-    }
+fn fate_of(test: &Test, arch: Arch, features: &Features) -> Option<Fate> {
+    let fate = |verdict| move |reason| Fate { verdict, reason };
+    (reason_to_skip(test, arch, features).map(fate(Verdict::Skipped)))
+        .or_else(|| test.error_reason.clone().map(fate(Verdict::Errored)))
 }
 
 fn reason_to_skip(test: &Test, arch: Arch, features: &Features) -> Option<String> {
@@ -222,6 +247,7 @@ fn job_of(
         need: Need { arch, gpus, memory_mib: if gpus > 0 { test.memory_mib } else { 0 } },
         process,
         tests: selected.into_iter().map(|(_, name)| PlannedTest { name, expect_failure }).collect(),
+        ties: None,
     }
 }
 
@@ -238,7 +264,7 @@ fn process_of(test: &Test, default_timeout_ms: u64) -> Process {
             skip_pattern: test.skip_pattern.clone(),
             reference_output: test.reference_output.clone(),
         },
-        alone: test.alone,
+        alone: test.alone || test.run_serial,
         runner: test.runner.clone(),
         case_ids: BTreeMap::new(),
     }
@@ -312,7 +338,7 @@ mod tests {
         let cases = json!([{"name": "a"}, {"name": "b", "id": "f::b"}, {"name": "c"}]);
         let tests = json!([
             {"name": "a", "command": "t"},
-            {"name": "file", "command": "t", "cases": cases},
+            {"name": "file", "command": "t", "runner": {"pytest": {"listed": 3}}, "cases": cases},
         ]);
         let plan = plan(tests, json!({"archs": ["sm_90"], "filter": "#|b|file"}));
         let [job] = &plan.jobs[..] else { panic!("{:?}", plan.jobs) };

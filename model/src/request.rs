@@ -18,6 +18,11 @@ pub struct RunRequest {
     pub variant: String,
     /// Only tests whose name matches this regular expression.
     pub filter: Option<String>,
+    /// Only tests that have a matching label for each of these regular expressions.
+    #[serde(default)]
+    pub label_regex: Vec<String>,
+    /// No test that has a label which matches this one.
+    pub label_exclude: Option<String>,
     /// Only these tests, each on its own architecture.
     pub only: Option<Vec<Selection>>,
     /// For tests that set none of their own. It wins over the suite's.
@@ -56,6 +61,7 @@ pub struct Selection {
 pub struct Origin {
     pub suite_file: String,
     pub features: Vec<String>,
+    pub build_config: Option<String>,
     pub timeout: Option<Span>,
     pub simulate: Option<String>,
     pub lock_dir: Option<String>,
@@ -92,6 +98,8 @@ impl RunRequest {
         ensure(self.priority.unsigned_abs() <= 100, || "must be from -100 to 100")
             .map_err(|e| e.in_key("priority"))?;
         check_labels(&self.labels)?;
+        check_labels(&self.label_regex)
+            .map_err(|e| FieldError::new(e.message).in_key("label_regex"))?;
         if let Some(shipment) = &self.shipment {
             shipment.check().map_err(|e| e.in_key("shipment"))?;
         }
@@ -100,6 +108,7 @@ impl RunRequest {
             ("revision", self.revision.as_ref(), limits::LABEL_BYTES),
             ("branch", self.branch.as_ref(), limits::LABEL_BYTES),
             ("filter", self.filter.as_ref(), 64 << 10),
+            ("label_exclude", self.label_exclude.as_ref(), 64 << 10),
             ("root", self.root.as_ref(), 4096),
         ] {
             check_text(text.map_or("", String::as_str), most_bytes).map_err(|e| e.in_key(key))?;

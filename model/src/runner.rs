@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::CtestRules;
 use crate::text_form::is_default;
 
 /// Discovery sets it. It holds what a worker needs beyond the command.
@@ -12,6 +13,31 @@ pub enum Runner {
     /// One test, judged by its exit status and its checks.
     #[default]
     Command,
+    /// One test, judged as CTest would.
+    Ctest(Box<CtestRules>),
+    /// An image for a GPU loader, judged by its exit status.
+    LlvmLibc {
+        /// For a suite that names none.
+        #[serde(default, skip_serializing_if = "is_default")]
+        loader: Option<String>,
+        /// Between the loader and the image.
+        #[serde(default, skip_serializing_if = "is_default")]
+        loader_args: Vec<String>,
+    },
+    /// The one case that the command selects, judged by GoogleTest's own report.
+    Gtest,
+    /// The cases of one file. A case's id is its node id without the file's name, and the id `::`
+    /// stands for whatever the file holds.
+    Pytest {
+        /// How many cases the file had when it was listed.
+        listed: u32,
+    },
+}
+
+impl Runner {
+    pub fn ctest_rules(&self) -> Option<&CtestRules> {
+        if let Self::Ctest(rules) = self { Some(rules) } else { None }
+    }
 }
 
 /// One of the tests that a single process reports.

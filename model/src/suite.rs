@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 
 use crate::text_form::{is_default, serde_as_text, word_enum};
-use crate::{Arch, Case, Condition, Features, Pattern, Runner, Span, Vendor, closest};
+use crate::{Arch, Case, Condition, Features, Pattern, ResourceIds, Runner, Span, Vendor, closest};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -49,6 +49,10 @@ word_enum! {
 word_enum! {
     DiscoverKind, "kind of discovery" {
         Glob = "glob",
+        Ctest = "ctest",
+        LlvmLibc = "llvm-libc",
+        Gtest = "gtest",
+        Pytest = "pytest",
     }
 }
 
@@ -131,6 +135,8 @@ test_options! {
         cases: Vec<Case>,
         /// Skipped, with this as the reason.
         skip_reason: Option<String>,
+        /// It cannot be run, for this reason.
+        error_reason: Option<String>,
     }
     rules {
         /// Put before each name.
@@ -139,6 +145,13 @@ test_options! {
         exclude: Vec<String>,
         /// Passed to each program.
         args: Vec<String>,
+        /// The command that starts the tool whose tests these are.
+        tool: Vec<String>,
+        /// CTest's `-C`.
+        build_config: Option<String>,
+        resource_ids: Option<ResourceIds>,
+        /// How many slots of CTest's resource groups one GPU has.
+        gpu_slots: Option<u32>,
     }
     both {
         /// The test exists only on these architectures. Empty means all of the run's.
@@ -164,6 +177,20 @@ test_options! {
         skip_pattern: Option<Pattern>,
         /// A file that the output must equal.
         reference_output: Option<String>,
+        /// Words to select it by.
+        labels: Vec<String>,
+        /// It starts after the tests of these names, if they are in the run.
+        depends: Vec<String>,
+        fixtures_setup: Vec<String>,
+        /// It runs after these fixtures' set-ups, unless one fails, and before their clean-ups.
+        fixtures_required: Vec<String>,
+        fixtures_cleanup: Vec<String>,
+        /// It never runs beside another of the run's tests that names one of these.
+        resource_lock: Vec<String>,
+        /// None of the run's other tests runs beside it.
+        run_serial: bool,
+        /// Tests that name the same one share files, so their architectures take turns.
+        build_tree: Option<String>,
     }
 }
 

@@ -1,10 +1,10 @@
 //! What a suite must satisfy beyond its types.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Arch, Command, Discover, DiscoverKind, FieldError, LoaderKey, Pattern, Span, Suite, Test,
-    Vendor, limits,
+    Arch, Command, Discover, DiscoverKind, FieldError, LoaderKey, Pattern, Runner, Span, Suite,
+    Test, Vendor, closest, limits,
 };
 
 /// The variables that choose a process's GPUs. gpulane sets them, so a suite may not.
@@ -44,6 +44,37 @@ impl Suite {
         Ok(())
     }
 
+    /// Catches slips in the names by which tests refer to each other. It is for a suite as it was
+    /// written: a name that discovery finds may be missing on some architectures.
+    pub fn check_references(&self) -> Checked {
+        if self.test.iter().all(|test| test.depends.is_empty() && test.fixtures_required.is_empty())
+        {
+            return Ok(());
+        }
+        let names: BTreeSet<&str> = self.test.iter().map(|test| test.name.as_str()).collect();
+        let of_tests = self.test.iter().flat_map(|t| [&t.fixtures_setup, &t.fixtures_cleanup]);
+        let of_rules = self.discover.iter().flat_map(|r| [&r.fixtures_setup, &r.fixtures_cleanup]);
+        let fixtures: BTreeSet<&str> =
+            of_tests.chain(of_rules).flatten().map(String::as_str).collect();
+        let finds_fixtures = self.discover.iter().any(|rule| rule.kind == DiscoverKind::Ctest);
+        for (index, test) in self.test.iter().enumerate() {
+            if self.discover.is_empty() {
+                check_known(&test.depends, &names, "depends", "no test is named")
+                    .map_err(|e| e.in_item("test", index))?;
+            }
+            if !finds_fixtures {
+                check_known(
+                    &test.fixtures_required,
+                    &fixtures,
+                    "fixtures_required",
+                    "no test sets up",
+                )
+                .map_err(|e| e.in_item("test", index))?;
+            }
+        }
+        Ok(())
+    }
+
     fn check_test(&self, test: &Test, present: &[Arch]) -> Checked {
         check_name(&test.name, limits::TEST_NAME_BYTES).map_err(|e| e.in_key("name"))?;
         check_command(&test.command).map_err(|e| e.in_key("command"))?;
@@ -54,6 +85,9 @@ impl Suite {
         }
         check_no_nul(test.skip_reason.as_deref().unwrap_or_default())
             .map_err(|e| e.in_key("skip_reason"))?;
+        check_no_nul(test.error_reason.as_deref().unwrap_or_default())
+            .map_err(|e| e.in_key("error_reason"))?;
+        check_runner(test)?;
         check_archs(&test.archs, present)?;
         check_process_options(test.timeout, test.cwd.as_deref(), &test.env)?;
         check_patterns([&test.pass_pattern, &test.fail_pattern, &test.skip_pattern])?;
@@ -76,6 +110,29 @@ impl Suite {
         }
         Ok(())
     }
+}
+
+fn check_known(words: &[String], known: &BTreeSet<&str>, key: &str, complaint: &str) -> Checked {
+    words.iter().enumerate().try_for_each(|(index, word)| {
+        ensure(known.contains(word.as_str()), || match closest(word, known.iter().copied()) {
+            Some(near) => format!("{complaint} `{word}`; did you mean `{near}`?"),
+            None => format!("{complaint} `{word}`; remove it"),
+        })
+        .map_err(|e| e.in_item(key, index))
+    })
+}
+
+fn check_runner(test: &Test) -> Checked {
+    let has_one_result = matches!(
+        test.runner,
+        Runner::Command | Runner::Ctest(_) | Runner::LlvmLibc { .. } | Runner::Gtest
+    );
+    ensure(!has_one_result || test.cases.len() <= 1, || "this runner reports only one case")
+        .map_err(|e| e.in_key("cases"))?;
+    let Some(rules) = test.runner.ctest_rules() else { return Ok(()) };
+    let mut changes = rules.env_changes.iter();
+    (changes.try_for_each(|change| check_variable(&change.name, &change.value)))
+        .map_err(|e| e.in_key("runner"))
 }
 
 pub(crate) fn too_many_tests(count: usize) -> String {
@@ -131,6 +188,9 @@ fn check_patterns(patterns: [&Option<Pattern>; 3]) -> Checked {
 
 fn check_rule(rule: &Discover) -> Checked {
     check_keys_of_kind(rule)?;
+    if !rule.tool.is_empty() {
+        check_words(&rule.tool).map_err(|e| e.in_key("tool"))?;
+    }
     check_glob_path(&rule.path).map_err(|e| e.in_key("path"))?;
     check_text(&rule.prefix, limits::LABEL_BYTES).map_err(|e| e.in_key("prefix"))?;
     for (index, glob) in rule.exclude.iter().enumerate() {
@@ -145,8 +205,18 @@ fn check_rule(rule: &Discover) -> Checked {
 /// A key that a kind would ignore is refused.
 fn check_keys_of_kind(rule: &Discover) -> Checked {
     use DiscoverKind::*;
-    let keys: &[(&str, bool, &[DiscoverKind])] =
-        &[("reference_output", rule.reference_output.is_some(), &[Glob])];
+    let keys: &[(&str, bool, &[DiscoverKind])] = &[
+        ("reference_output", rule.reference_output.is_some(), &[Glob]),
+        ("args", !rule.args.is_empty(), &[Glob, LlvmLibc, Gtest, Pytest]),
+        ("tool", !rule.tool.is_empty(), &[Ctest, Pytest]),
+        ("build_config", rule.build_config.is_some(), &[Ctest]),
+        ("resource_ids", rule.resource_ids.is_some(), &[Ctest]),
+        ("gpu_slots", rule.gpu_slots.is_some(), &[Ctest]),
+        ("skip_exit_code", rule.skip_exit_code.is_some(), &[Glob, Ctest, LlvmLibc, Gtest]),
+        ("skip_pattern", rule.skip_pattern.is_some(), &[Glob, Ctest, LlvmLibc, Gtest]),
+        ("fail_pattern", rule.fail_pattern.is_some(), &[Glob, Ctest, LlvmLibc, Gtest]),
+        ("pass_pattern", rule.pass_pattern.is_some(), &[Glob, Ctest, LlvmLibc, Gtest]),
+    ];
     keys.iter().try_for_each(|(key, is_set, kinds)| {
         ensure(!is_set || kinds.contains(&rule.kind), || {
             format!("has no effect with kind = \"{}\"; remove it", rule.kind)

@@ -68,6 +68,8 @@ impl Coordinator {
         let archs = run.archs.iter().map(|summary| summary.arch);
         request.archs = archs.filter(|arch| only.iter().any(|test| test.arch == *arch)).collect();
         request.only = Some(only);
+        // A set-up that failed need not have the labels that its tests were chosen by.
+        (request.filter, request.label_regex, request.label_exclude) = (None, Vec::new(), None);
         request.timeout = changes.timeout.or(request.timeout);
         request.wait = changes.wait.or(request.wait);
         request.retries = changes.retries.unwrap_or(request.retries);

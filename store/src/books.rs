@@ -7,9 +7,10 @@ use gpulane_model::protocol::{CaseReport, JobReport};
 use gpulane_model::{AttemptId, Counts, Outcome, RunId, RunStatus, Settlement, Verdict};
 
 use crate::database::Tx;
+use crate::gates::{self, Gates};
 use crate::job::{Job, OpenTest, rows_of};
 use crate::sql::{CHUNK, Value, compress, json, sql, values};
-use crate::{StoreError, runs};
+use crate::{StoreError, groups, runs};
 
 /// A worker's figure is not trusted to keep a sum within 64 bits.
 const LONGEST_ATTEMPT_MS: u64 = 400 * 24 * 3600 * 1000;
@@ -28,6 +29,8 @@ pub(crate) struct Books {
     finished_jobs: Vec<AttemptId>,
     released_jobs: Vec<AttemptId>,
     changed_jobs: Vec<Job>,
+    gates: Gates,
+    finished_providers: Vec<Job>,
     effects: Effects,
 }
 
@@ -94,10 +97,10 @@ impl Books {
             let Some(case) = cases.get(&*test.name) else {
                 let verdict = test.tries.without_answer(Verdict::Errored);
                 let reason = Some("its job ended without reporting it");
-                self.add_verdict(job.run(), job.variant_id, test.id, verdict, reason);
+                self.conclude(&job, &test, verdict, reason);
                 continue;
             };
-            self.add_attempt(report, case, (test.id, job.variant_id), &host, false);
+            self.add_attempt(report, case, (test.id, job.variant_id), &host, job.is_replay());
             let duration_ms = case.duration_ms.min(LONGEST_ATTEMPT_MS);
             self.count_attempt(job.run(), job.variant_id, duration_ms);
             match test.tries.settle_remarked(
@@ -111,15 +114,32 @@ impl Books {
                     job.tests.push(test);
                 }
                 Settlement::Final(verdict) => {
-                    self.add_verdict(job.run(), job.variant_id, test.id, verdict, None);
-                    if verdict.is_answer() {
+                    self.conclude(&job, &test, verdict, None);
+                    if verdict.is_answer() && !job.is_replay() {
                         let key = (test.id, job.variant_id, simulated);
                         self.stats.insert(key, (verdict.is_failure(), duration_ms));
                     }
                 }
             }
         }
-        if job.tests.is_empty() { self.finish_job(&job) } else { self.changed_jobs.push(job) }
+        if !job.tests.is_empty() {
+            return self.changed_jobs.push(job);
+        }
+        self.finish_job(&job);
+        // A job that keeps losing its worker must not be brought back for ever.
+        if job.group.is_some()
+            && job.ties.as_ref().is_some_and(|ties| !ties.order.provides.is_empty())
+            && report.cases.iter().all(|case| case.outcome != Outcome::Lost)
+        {
+            self.finished_providers.push(job);
+        }
+    }
+
+    fn conclude(&mut self, job: &Job, test: &OpenTest, verdict: Verdict, reason: Option<&str>) {
+        self.gates.note_verdict(job, &test.name, verdict);
+        if !job.is_replay() {
+            self.add_verdict(job.run(), job.variant_id, test.id, verdict, reason);
+        }
     }
 
     /// Settles a job that was running on a worker that has gone.
@@ -137,9 +157,16 @@ impl Books {
         for test in &job.tests {
             let given = test.tries.without_answer(verdict);
             let reason = (given == verdict).then_some(reason);
-            self.add_verdict(job.run(), job.variant_id, test.id, given, reason);
+            self.conclude(job, test, given, reason);
         }
         self.finish_job(job);
+    }
+
+    /// Decides those of these jobs that are not to run. Their turn must have come.
+    pub fn decide_fated(&mut self, jobs: &[Job]) {
+        for (job, fate) in jobs.iter().filter_map(|job| Some((job, job.fate.as_ref()?))) {
+            self.decide(job, fate.verdict, &fate.reason);
+        }
     }
 
     /// Puts a job that never started back in the queue.
@@ -154,6 +181,9 @@ impl Books {
 
     /// Notes that the job's holder may still report it, too late to count.
     pub fn withdraw(&mut self, job: &Job) {
+        if job.is_replay() {
+            return;
+        }
         let (Some(holder), AttemptId { run, job: position, fence }) = (&job.holder, job.attempt)
         else {
             return;
@@ -231,6 +261,9 @@ impl Books {
 
     fn finish_job(&mut self, job: &Job) {
         self.finished_jobs.push(job.attempt);
+        if self.runs[&job.run()].ending.is_none() {
+            self.gates.note_finished(job);
+        }
         let change = self.changes.entry((job.run(), job.variant_id)).or_default();
         change.predicted_ms += job.predicted_ms.unwrap_or(0);
     }
@@ -271,6 +304,9 @@ impl Books {
         for rows in rows_of(&take(&mut self.released_jobs)) {
             tx.run(sql!("UPDATE job SET worker_id = NULL WHERE").then(rows)).await?;
         }
+        for job in take(&mut self.finished_providers) {
+            groups::note_provided(tx, &job).await?;
+        }
         for job in take(&mut self.changed_jobs) {
             tx.run(sql!(
                 "UPDATE job SET worker_id = NULL, tests = ?, recalls = ? WHERE run_id = ? AND position = ?",
@@ -286,7 +322,15 @@ impl Books {
 
     /// Writes everything. The runs stay locked until the caller commits.
     pub async fn close(mut self, tx: &mut Tx) -> Result<Effects, StoreError> {
-        self.flush(tx).await?;
+        loop {
+            self.flush(tx).await?;
+            let released = self.gates.release(tx).await?;
+            self.effects.has_work |= released.has_work;
+            if released.fated.is_empty() {
+                break;
+            }
+            self.decide_fated(&Job::of_attempts(tx, &released.fated).await?);
+        }
         let mut changed_runs = Vec::new();
         for (&(run, variant_id), change) in &self.changes {
             change.apply(tx, run, variant_id).await?;
@@ -343,5 +387,6 @@ pub(crate) async fn finish_if_complete(
     };
     let update = "UPDATE run SET status = ?, reason = ?, finished_at_ms = ? WHERE id = ?";
     tx.run(sql!(update, status, reason, now_ms, run)).await?;
+    gates::remove(tx, run).await?;
     tx.run(sql!("DELETE FROM need WHERE run_id = ?", run)).await
 }

@@ -7,10 +7,10 @@ use gpulane_model::protocol::{Assignment, ContextOfRun, Demand, SyncReply, SyncR
 use gpulane_model::{Arch, AttemptId, Card, DeviceId, Need, RunId, RunStatus};
 
 use crate::database::Tx;
-use crate::job::{OpenTest, attempt_id, rows_of};
+use crate::job::{JobTies, OpenTest, attempt_id, rows_of};
 use crate::lease::Lease;
 use crate::sql::{Row, Sql, sql};
-use crate::{StoreError, runs};
+use crate::{StoreError, groups, runs};
 
 /// The prediction for a run that has no history and no result yet.
 const FIRST_GUESS_MS: u64 = 1000;
@@ -144,9 +144,14 @@ fn suits(lease: &Lease) -> Sql {
 
 impl Pool<'_> {
     /// Selects the waiting jobs that these GPUs can run.
-    fn fits(&self) -> Sql {
-        let mut condition =
-            sql!("worker_id IS NULL AND host_only = ? AND (FALSE", self.demand.host_only);
+    fn fits(&self, lease: &Lease) -> Sql {
+        let mut condition = sql!(
+            "worker_id IS NULL AND closed_gates = 0 AND COALESCE(home_id, ?) = ?
+             AND host_only = ? AND (FALSE",
+            lease.worker,
+            lease.worker,
+            self.demand.host_only,
+        );
         let size = |card: &Card| if card.memory_mib == 0 { u32::MAX } else { card.memory_mib };
         for memory_mib in self.cards.iter().map(size).collect::<BTreeSet<_>>() {
             let for_a_set = Need { arch: self.demand.arch, gpus: 2, memory_mib };
@@ -170,7 +175,7 @@ impl Pool<'_> {
         .then(sql!("AND (SELECT position FROM"))
         .then(tx.waiting_jobs())
         .then(sql!("WHERE job.run_id = run.id AND job.variant_id = variant.id AND"))
-        .then(self.fits())
+        .then(self.fits(lease))
         .then(sql!("ORDER BY position, gpus LIMIT 1) IS NOT NULL"));
         let (mut contenders, mut variant_ids) = (Vec::new(), Vec::<i64>::new());
         for row in tx.all(select).await? {
@@ -209,7 +214,7 @@ impl Pool<'_> {
             let select = sql!("SELECT * FROM")
                 .then(tx.waiting_jobs())
                 .then(sql!("WHERE run_id = ? AND variant_id = ? AND", offer.run, *variant_id))
-                .then(self.fits())
+                .then(self.fits(lease))
                 .then(sql!("AND (SELECT").then(suits(lease)))
                 .then(sql!(
                     "FROM run WHERE id = ?) ORDER BY position, gpus LIMIT ?",
@@ -228,10 +233,17 @@ impl Pool<'_> {
         let mut assignments = Vec::new();
         for (index, offer) in self.offers.iter().enumerate().filter(|(index, _)| dealt[*index] > 0)
         {
+            let mut new_groups = BTreeSet::new();
             for row in &waiting[index][..dealt[index]] {
+                if row.get::<Option<i64>>("home_id")?.is_none() {
+                    new_groups.extend(row.get::<Option<u32>>("group_id")?);
+                }
                 let latest = attempt_id(row)?;
                 let next = AttemptId { fence: latest.fence + 1, ..latest };
                 assignments.push(assignment(row, next, self.demand.arch, offer.typical_ms)?);
+            }
+            for group in new_groups {
+                groups::settle_on(tx, offer.run, group, lease.worker).await?;
             }
             let update = "UPDATE run_summary SET share_last_start_ms = ?, share_now_ms = ?
                           WHERE run_id = ? AND variant_id = ?";
@@ -273,7 +285,10 @@ fn assignment(
     let tests: Vec<OpenTest> = row.json("tests")?;
     Ok(Assignment {
         attempt,
-        need: Need { arch, gpus: row.get("gpus")?, memory_mib: row.get("memory_mib")? },
+        need: match row.optional_json::<JobTies>("ties")? {
+            Some(ties) => ties.need,
+            None => Need { arch, gpus: row.get("gpus")?, memory_mib: row.get("memory_mib")? },
+        },
         predicted_ms: predicted_ms(row, typical_ms)?,
         tests: tests.iter().map(|test| test.name.to_string()).collect(),
         process: row.json("process")?,

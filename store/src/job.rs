@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpulane_model::{AttemptId, RunId, TokenId, Tries, WorkerId};
+use gpulane_model::{AttemptId, Fate, Need, RunId, Ties, TokenId, Tries, WorkerId};
 use serde::{Deserialize, Serialize};
 
 use crate::StoreError;
@@ -18,6 +18,20 @@ pub(crate) struct Job {
     pub recalls: u32,
     pub holder: Option<Holder>,
     pub tests: Vec<OpenTest>,
+    pub ties: Option<JobTies>,
+    pub group: Option<u32>,
+    pub fate: Option<Fate>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct JobTies {
+    #[serde(flatten)]
+    pub order: Ties,
+    /// Its own; the row has its group's.
+    pub need: Need,
+    /// Its tests have their verdicts. It runs again only for the files that it leaves.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_replay: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -43,7 +57,7 @@ impl Job {
     pub async fn select(tx: &mut Tx, condition: Sql) -> Result<Vec<Self>, StoreError> {
         let select = sql!(
             "SELECT run_id, position, fence, variant_id, predicted_ms, recalls, tests,
-                    worker_id, token_id, host
+                    ties, group_id, fate, worker_id, token_id, host
              FROM job LEFT JOIN worker ON worker.id = worker_id WHERE"
         );
         tx.all(select.then(condition)).await?.iter().map(Self::from_row).collect()
@@ -63,11 +77,18 @@ impl Job {
             recalls: row.get("recalls")?,
             holder,
             tests: row.json("tests")?,
+            ties: row.optional_json("ties")?,
+            group: row.get("group_id")?,
+            fate: row.optional_json("fate")?,
         })
     }
 
     pub fn run(&self) -> RunId {
         self.attempt.run
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.ties.as_ref().is_some_and(|ties| ties.is_replay)
     }
 
     /// The jobs that these hand-outs were of, if they are still unfinished.

@@ -7,7 +7,7 @@ use crate::books::Books;
 use crate::database::Tx;
 use crate::job::Job;
 use crate::sql::{Row, json, sql, values};
-use crate::{Store, StoreError};
+use crate::{Store, StoreError, groups};
 
 /// A job may kill its host before the worker can say that it has started. Unlike a loss, a recall
 /// proves little, so more are allowed.
@@ -82,7 +82,8 @@ impl Lease {
     }
 
     async fn end(self, tx: &mut Tx, why: &str) -> Result<(), StoreError> {
-        let runs = self.runs(tx).await?;
+        let mut runs = self.runs(tx).await?;
+        runs.extend(groups::of_worker(tx, self.worker).await?.into_iter().map(|(run, _)| run));
         let mut books = Books::open(tx, runs).await?;
         let note = format!("its worker on {} {why}", self.host);
         for mut job in Job::select(tx, sql!("worker_id = ?", self.worker)).await? {
@@ -98,6 +99,9 @@ impl Lease {
             }
         }
         books.close(tx).await?;
+        for (run, group) in groups::of_worker(tx, self.worker).await? {
+            groups::restart(tx, run, group).await?;
+        }
         tx.run(sql!("DELETE FROM worker WHERE id = ?", self.worker)).await
     }
 }

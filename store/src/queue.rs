@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use gpulane_model::{Arch, Need, QueueEntry, RunId, Verdict, WaitCause};
+use gpulane_model::{Arch, Fate, Need, QueueEntry, RunId, Verdict, WaitCause};
 
 use crate::books::Books;
 use crate::database::Tx;
 use crate::job::Job;
-use crate::sql::{CHUNK, Sql, sql};
+use crate::sql::{CHUNK, Sql, json, sql};
 use crate::{Store, StoreError, fleet};
 
 struct NeedRow {
@@ -66,13 +66,13 @@ impl Store {
         Ok(entries)
     }
 
-    /// Ends as `errored` the jobs that have been stuck for their run's whole wait. Says whether
-    /// there were any.
+    /// Ends as `errored` the jobs that have been stuck for their run's whole wait, and frees groups
+    /// from workers that can no longer run them. Says whether it did either.
     pub async fn give_up_on_stuck_jobs(&self) -> Result<bool, StoreError> {
         let mut tx = self.read().await?;
         let (rows, now_ms) = (needs(&mut tx).await?, tx.now_ms().await?);
         drop(tx);
-        let mut gave_up = false;
+        let mut gave_up = self.restart_stranded_groups().await?;
         for row in rows {
             let stuck_since_ms = row.cause.is_stuck().then(|| row.stuck_since_ms.unwrap_or(now_ms));
             if stuck_since_ms != row.stuck_since_ms {
@@ -95,8 +95,14 @@ impl Store {
         let mut tx = self.write().await?;
         let mut books = Books::open(&mut tx, vec![row.run]).await?;
         let reason = format!("gave up after {}s: {}", row.wait_ms as f64 / 1000.0, row.reason);
+        // A job behind a gate is decided in its turn, so that the jobs after it stay in order.
+        let fate = json(&Fate { verdict: Verdict::Errored, reason: reason.clone() });
+        let update =
+            sql!("UPDATE job SET fate = ? WHERE closed_gates > 0 AND fate IS NULL AND", fate);
+        tx.run(update.then(row.key())).await?;
         loop {
-            let waiting = row.key().then(sql!("AND worker_id IS NULL LIMIT ?", CHUNK));
+            let waiting =
+                row.key().then(sql!("AND worker_id IS NULL AND closed_gates = 0 LIMIT ?", CHUNK));
             let jobs = Job::select(&mut tx, waiting).await?;
             if jobs.is_empty() {
                 break;

@@ -25,7 +25,7 @@ pub(crate) enum Value {
 }
 
 /// A statement with `?` for each value.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Sql {
     pub text: String,
     pub values: Vec<Value>,
@@ -188,6 +188,13 @@ impl Row {
     pub fn json<T: DeserializeOwned>(&self, column: &'static str) -> Result<T, StoreError> {
         serde_json::from_str(&self.get::<String>(column)?)
             .map_err(|error| StoreError::Unreadable { column, cause: error.to_string() })
+    }
+
+    pub fn optional_json<T: DeserializeOwned>(
+        &self,
+        column: &'static str,
+    ) -> Result<Option<T>, StoreError> {
+        self.get::<Option<String>>(column)?.map(|_| self.json(column)).transpose()
     }
 
     pub fn decompress(&self, column: &'static str) -> Result<Option<Vec<u8>>, StoreError> {

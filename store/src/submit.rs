@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use gpulane_model::{Arch, Plan, PlannedJob, RunId, RunStatus, TokenId, Tries};
+use gpulane_model::{Arch, Plan, PlannedJob, RunId, RunStatus, Ties, TokenId, Tries};
 
 use crate::books::{Books, finish_if_complete};
 use crate::database::Tx;
+use crate::groups::{self, Groups};
 use crate::history::{self, Past};
-use crate::job::OpenTest;
+use crate::job::{Job, JobTies, OpenTest};
 use crate::sql::{CHUNK, compress, json, sql, values};
-use crate::{Actor, Store, StoreError};
+use crate::{Actor, Store, StoreError, gates};
 
 pub struct Submission {
     pub plan: Plan,
@@ -51,11 +52,13 @@ impl Store {
             .await?;
 
         let ids = name_everything(&mut tx, run, &plan).await?;
+        let groups = if by.owner().is_none() { Groups::of(&plan) } else { Groups::default() };
         // A run that is not yet bound is on a server that has had only simulated GPUs.
-        let predicted_ms = insert_jobs(&mut tx, &plan, &ids, simulated.unwrap_or(true)).await?;
+        let predicted_ms =
+            insert_jobs(&mut tx, &plan, &ids, &groups, simulated.unwrap_or(true)).await?;
         insert_summaries(&mut tx, &plan, &ids, &predicted_ms).await?;
         if by.owner().is_none() {
-            let needs: BTreeSet<_> = plan.jobs.iter().map(|job| job.need).collect();
+            let needs: BTreeSet<_> = plan.jobs.iter().map(|job| groups.need(job)).collect();
             let rows =
                 needs.iter().map(|n| values![run, ids.variants[&n.arch], n.gpus, n.memory_mib]);
             let insert = "INSERT INTO need (run_id, variant_id, gpus, memory_mib) VALUES";
@@ -69,6 +72,10 @@ impl Store {
                 books.add_verdict(run, variant_id, test_id, test.verdict, Some(&test.reason));
             }
             books.flush(&mut tx).await?;
+        }
+        if plan.jobs.iter().any(|job| job.ties.is_some()) {
+            let fated = sql!("run_id = ? AND closed_gates = 0 AND fate IS NOT NULL", run);
+            books.decide_fated(&Job::select(&mut tx, fated).await?);
         }
         if plan.jobs.is_empty() && plan.decided.is_empty() {
             finish_if_complete(&mut tx, run, None, books.now_ms).await?;
@@ -146,12 +153,14 @@ async fn name_everything(tx: &mut Tx, run: RunId, plan: &Plan) -> Result<Ids, St
     Ok(Ids { run, tests: history::test_ids(tx, &plan.suite, names).await?, variants })
 }
 
-/// Jobs are numbered in the order to run them: last time's failures, then new tests, which may be
-/// either slow or broken, then the longest. Returns the predicted time for each architecture.
+/// Jobs are numbered in the order to run them: those that others rest on, last time's failures,
+/// then new tests, which may be either slow or broken, then the longest.
+/// Returns the predicted time for each architecture.
 async fn insert_jobs(
     tx: &mut Tx,
     plan: &Plan,
     ids: &Ids,
+    groups: &Groups,
     simulated: bool,
 ) -> Result<BTreeMap<Arch, u64>, StoreError> {
     let mut test_ids: Vec<i64> = ids.tests.values().copied().collect();
@@ -168,13 +177,14 @@ async fn insert_jobs(
         })
     };
     let mut jobs: Vec<_> = plan.jobs.iter().map(|job| (job, past_of(job))).collect();
-    jobs.sort_by_key(|(_, past)| {
-        Reverse(past.map_or((false, u64::MAX), |past| (past.failed, past.duration_ms)))
+    jobs.sort_by_key(|(job, past)| {
+        let past = past.map_or((false, u64::MAX), |past| (past.failed, past.duration_ms));
+        Reverse((is_provider(job), past))
     });
 
-    let mut predicted_ms = BTreeMap::new();
+    let (mut predicted_ms, mut tied) = (BTreeMap::new(), Vec::new());
     for (chunk, first) in jobs.chunks(CHUNK).zip((0_usize..).step_by(CHUNK)) {
-        let mut rows = Vec::with_capacity(chunk.len());
+        let (mut rows, mut providers) = (Vec::with_capacity(chunk.len()), Vec::new());
         for ((job, past), position) in chunk.iter().zip(first..) {
             let duration_ms = past.map(|past| past.duration_ms.max(1));
             *predicted_ms.entry(job.need.arch).or_default() += duration_ms.unwrap_or(0);
@@ -184,23 +194,43 @@ async fn insert_jobs(
                 expect_failure: test.expect_failure,
                 tries: Tries::default(),
             });
+            let (need, ties) = (groups.need(job), job.ties.as_deref());
+            let own =
+                |order: &Ties| JobTies { order: order.clone(), need: job.need, is_replay: false };
+            tied.extend(ties.map(|ties| (position, ties)));
+            if groups.id(job).is_some() && is_provider(job) {
+                providers.push(position);
+            }
             rows.push(values![
                 ids.run,
                 position,
                 ids.variants[&job.need.arch],
                 job.need.gpus == 0,
-                job.need.gpus,
-                job.need.memory_mib,
+                need.gpus,
+                need.memory_mib,
                 duration_ms,
                 json(&tests.collect::<Vec<_>>()),
                 json(&job.process),
+                ties.map_or(0, |ties| ties.waits_at.len()),
+                ties.map(|ties| json(&own(ties))),
+                ties.and_then(|ties| ties.fate.as_ref()).map(json),
+                groups.id(job),
             ]);
         }
         let insert = "INSERT INTO job (run_id, position, variant_id, host_only, gpus, memory_mib,
-                          predicted_ms, tests, process) VALUES";
+                          predicted_ms, tests, process, closed_gates, ties, fate, group_id) VALUES";
         tx.insert(insert, rows, "").await?;
+        if !providers.is_empty() {
+            let providers = sql!("run_id = ? AND position IN", ids.run).list(providers);
+            groups::remember_providers(tx, providers).await?;
+        }
     }
+    gates::insert(tx, ids.run, &tied).await?;
     Ok(predicted_ms)
+}
+
+fn is_provider(job: &PlannedJob) -> bool {
+    job.ties.as_ref().is_some_and(|ties| !ties.provides.is_empty())
 }
 
 async fn insert_summaries(

@@ -8,8 +8,9 @@ use gpulane_model::{
     Arch, Discover, DiscoverKind, Feature, Features, FieldError, FieldPath, Suite, closest, limits,
 };
 
+use crate::ctest::BuildTree;
 use crate::diagnostic::{Diagnostic, Fault};
-use crate::discovery::{DiscoveryError, Search, kind_of_folder};
+use crate::discovery::{DiscoveryError, DiscoveryOptions, Search, kind_of_folder};
 use crate::display_text::shorten;
 use crate::source::{DEFAULT_FILE, Source, SourceError};
 use crate::{command_list, gpulane_toml};
@@ -99,6 +100,7 @@ impl SuiteFile {
                 _ => SuiteError::UnfitFeature { file: source.typed, path: error.path },
             });
         }
+        suite.check_references().map_err(|error| in_file(format.locate(&source.text, &error)))?;
         Ok(Self { suite, path: source.path, root: source.root })
     }
 
@@ -107,8 +109,12 @@ impl SuiteFile {
         let unreadable = |cause| SourceError::Unreadable { path: folder.to_owned(), cause };
         let root = folder.canonicalize().map_err(unreadable)?;
         root.to_str().ok_or_else(|| SourceError::PathNotUtf8(root.clone()))?;
+        // Most build trees are called `build`, and each project should have its own history.
+        let tree = (kind == DiscoverKind::Ctest).then(|| BuildTree::new(root.clone()));
+        let project = tree.as_ref().and_then(BuildTree::project_name).map(OsStr::new);
         let suite = Suite {
-            name: name_from(root.file_name()),
+            name: name_from(project.or(root.file_name())),
+            timeout: tree.as_ref().and_then(BuildTree::default_timeout),
             discover: vec![Discover::new(kind, ".".to_owned())],
             ..Suite::default()
         };
@@ -118,8 +124,18 @@ impl SuiteFile {
     /// Expands each `[[discover]]` into tests for these architectures. On an error the suite is
     /// left as it was.
     pub fn discover(&mut self, archs: &[Arch]) -> Result<(), SuiteError> {
+        self.discover_with(archs, DiscoveryOptions::default()).map(drop)
+    }
+
+    /// Like [`SuiteFile::discover`], and returns the architectures to run on: unless they were
+    /// named, a build leaves out those that it is not for.
+    pub fn discover_with(
+        &mut self,
+        archs: &[Arch],
+        options: DiscoveryOptions,
+    ) -> Result<Vec<Arch>, SuiteError> {
         if self.suite.discover.is_empty() {
-            return Ok(());
+            return Ok(archs.to_vec());
         }
         if archs.is_empty() {
             return Err(SuiteError::NoArchs(self.path.clone()));
@@ -135,7 +151,11 @@ impl SuiteFile {
             if archs.is_empty() {
                 continue;
             }
-            let found = Search { rule, root: &self.root, archs, written: &written, room }.tests();
+            // Loading has checked them.
+            let exclude = rule.exclude.iter().flat_map(|glob| glob::Pattern::new(glob)).collect();
+            let (suite, root, written) = (&self.suite, &*self.root, &written);
+            let found =
+                Search { rule, suite, options, exclude, root, archs, written, room }.tests();
             tests.extend(found.map_err(|cause| SuiteError::Discovery {
                 file: self.path.clone(),
                 pattern: rule.path.clone(),
@@ -143,8 +163,16 @@ impl SuiteFile {
             })?);
         }
         self.suite.test.append(&mut tests);
-        self.suite.discover.clear();
-        Ok(())
+        let rules = std::mem::take(&mut self.suite.discover);
+        let mut archs = archs.to_vec();
+        let has_tests = |arch: &Arch| {
+            self.suite.test.iter().any(|test| test.archs.is_empty() || test.archs.contains(arch))
+        };
+        let has_a_build = rules.iter().any(|rule| rule.kind != DiscoverKind::Glob);
+        if has_a_build && !options.archs_were_named && archs.iter().any(has_tests) {
+            archs.retain(has_tests);
+        }
+        Ok(archs)
     }
 }
 

@@ -9,10 +9,11 @@ use std::time::SystemTime;
 use gpulane_devices::Gpu;
 use gpulane_devices::locks::Lane;
 use gpulane_model::protocol::{CaseReport, LiveOutput};
-use gpulane_model::{Log, Outcome};
+use gpulane_model::{Log, Outcome, Runner};
 
 use crate::backlog::Job;
 use crate::exec::Enclosure;
+use crate::gtest::Witness;
 use crate::judge::judge;
 use crate::lane::{Cancel, Supervisor};
 use crate::launch::launch_for;
@@ -42,17 +43,14 @@ impl JobRun {
         let output_folder = self.output_folder.to_string_lossy().into_owned();
         launch.env.push(("GPULANE_OUTPUT_DIR".into(), Some(output_folder)));
 
-        let started_at_ms = now_ms();
-        let mut cases = match self.supervise(launch.clone()).await {
-            Ok(execution) => {
-                let test = self.job.assignment.tests.first().cloned().unwrap_or_default();
-                vec![judge(test, &launch, execution, started_at_ms)]
-            }
-            Err(error) => {
-                let note = format!("the test's supervisor process died or did not start: {error}");
-                unfinished(&self.job, Outcome::Lost, &note)
-            }
+        let pytest =
+            if let Runner::Pytest { listed } = launch.runner { Some(listed) } else { None };
+        let ended = match pytest {
+            Some(listed) => Ok(self.run_pytest(&launch, listed).await),
+            None => self.run_one(launch).await.map(|case| vec![case]),
         };
+        let mut cases = ended
+            .unwrap_or_else(|error| unfinished(&self.job, Outcome::Lost, &lost_supervisor(&error)));
         for file in self.lanes.iter().filter_map(Lane::deleted_file) {
             let note = format!(
                 "the lock file {} was deleted while held, so another process may have used the GPU too",
@@ -61,14 +59,33 @@ impl JobRun {
             tracing::warn!("{note}");
             cases.iter_mut().for_each(|case| case.notes.push(note.clone()));
         }
+        // Without a supervisor, a process may be left, and then its copy of the lock must hold.
+        if pytest.is_some() && self.supervisor.is_some() {
+            self.lanes.drain(..).for_each(Lane::release);
+        }
         cases
     }
 
-    /// Runs one process to its end.
-    async fn supervise(&mut self, launch: Launch) -> io::Result<Execution> {
+    async fn run_one(&mut self, mut launch: Launch) -> io::Result<CaseReport> {
+        let test = self.job.assignment.tests.first().cloned().unwrap_or_default();
+        let started_at_ms = now_ms();
+        let (witness, execution) = match Witness::attach(&mut launch) {
+            Ok(witness) => (witness, self.supervise(launch.clone(), 0).await?),
+            Err(error) => {
+                (None, Execution::not_started(format!("no folder for its report: {error}")))
+            }
+        };
+        let mut case = judge(test, &launch, execution, started_at_ms);
+        witness.inspect(|witness| witness.review(&mut case, &launch));
+        Ok(case)
+    }
+
+    /// Runs one process to its end. The job's earlier ones printed `earlier_bytes`.
+    pub async fn supervise(&mut self, launch: Launch, earlier_bytes: u64) -> io::Result<Execution> {
         let locks: Vec<BorrowedFd> = self.lanes.iter().flat_map(Lane::descriptors).collect();
         let attempt = self.job.assignment.attempt;
-        let on_output = |offset, log: Log| {
+        let on_output = |offset: u64, log: Log| {
+            let offset = earlier_bytes + offset;
             if !log.0.is_empty() {
                 self.shared.state().backlog.add_output(LiveOutput { attempt, offset, log });
                 self.shared.has_news.notify_one();
@@ -79,6 +96,10 @@ impl JobRun {
         self.supervisor = execution.survivors.is_empty().then_some(supervisor);
         Ok(execution)
     }
+}
+
+pub(crate) fn lost_supervisor(error: &io::Error) -> String {
+    format!("the test's supervisor process died or did not start: {error}")
 }
 
 pub(crate) fn unfinished(job: &Job, outcome: Outcome, note: &str) -> Vec<CaseReport> {

@@ -1,7 +1,7 @@
 //! From what a supervisor saw to an outcome, with its cause in words.
 
-use gpulane_model::Outcome;
 use gpulane_model::protocol::CaseReport;
+use gpulane_model::{Outcome, Runner};
 
 use crate::supervisor::{Difference, Ending, Execution, Findings, Launch};
 
@@ -15,7 +15,7 @@ pub(crate) fn judge(
         Ending::NotStarted(reason) => (Outcome::NotStarted, Some(reason.clone())),
         Ending::Cancelled => (Outcome::Cancelled, Some("cancelled".to_owned())),
         Ending::TimedOut => {
-            let seconds = launch.timeout_ms as f64 / 1000.0;
+            let seconds = execution.timeout_ms as f64 / 1000.0;
             (Outcome::TimedOut, Some(format!("timed out after {seconds}s")))
         }
         Ending::Signalled(signal) => {
@@ -23,16 +23,11 @@ pub(crate) fn judge(
             let name = name.map_or_else(|| format!("signal {signal}"), str::to_owned);
             (Outcome::Crashed, Some(format!("killed by {name}")))
         }
-        Ending::Exited(code) => judge_exit(*code, launch, &execution.findings),
+        Ending::Exited(code) => judge_by_runner(*code, launch, &execution),
     };
     let mut notes = Vec::from_iter(cause);
-    if !execution.leaked.is_empty() {
-        let names = &execution.leaked[..execution.leaked.len().min(8)];
-        notes.push(format!("leaked processes, which were killed: {}", names.join(", ")));
-    }
-    if let Some(pid) = execution.survivors.first() {
-        notes.push(format!("process {pid} survived SIGKILL; the GPU stays locked until it ends"));
-    }
+    notes.extend(launch.runner.ctest_rules().iter().flat_map(|rules| rules.notes.clone()));
+    add_leak_notes(&mut notes, &execution);
     let (exit_code, signal) = match execution.ending {
         Ending::Exited(code) => (Some(code), None),
         Ending::Signalled(signal) => (None, Some(signal)),
@@ -54,9 +49,40 @@ pub(crate) fn judge(
     }
 }
 
+pub(crate) fn add_leak_notes(notes: &mut Vec<String>, execution: &Execution) {
+    if !execution.leaked.is_empty() {
+        let names = &execution.leaked[..execution.leaked.len().min(8)];
+        notes.push(format!("leaked processes, which were killed: {}", names.join(", ")));
+    }
+    if let Some(pid) = execution.survivors.first() {
+        notes.push(format!("process {pid} survived SIGKILL; the GPU stays locked until it ends"));
+    }
+}
+
+fn judge_by_runner(code: i32, launch: &Launch, execution: &Execution) -> (Outcome, Option<String>) {
+    const NO_DEVICE: &str = "No compatible device was found";
+    let (outcome, cause) = judge_exit(code, launch, &execution.findings);
+    match (&launch.runner, outcome) {
+        (Runner::Ctest(rules), Outcome::Passed) if rules.will_fail => {
+            (Outcome::Failed, Some("it passed, but has WILL_FAIL".into()))
+        }
+        (Runner::Ctest(rules), Outcome::Failed) if rules.will_fail => {
+            (Outcome::Passed, cause.map(|cause| format!("{cause}, as WILL_FAIL expects")))
+        }
+        // A loader's own errors have the exit code of a failed assertion.
+        (Runner::LlvmLibc { .. }, Outcome::Failed)
+            if String::from_utf8_lossy(&execution.log.0).contains(NO_DEVICE) =>
+        {
+            (Outcome::NotStarted, Some("the loader found no compatible device".into()))
+        }
+        _ => (outcome, cause),
+    }
+}
+
 fn judge_exit(code: i32, launch: &Launch, found: &Findings) -> (Outcome, Option<String>) {
     let checks = &launch.checks;
     let by_shell = launch.shell_line.is_some() && code != found.expected_exit_code;
+    let ignores_code = launch.runner.ctest_rules().is_some_and(|rules| rules.ignores_exit_code);
     let (outcome, cause) = if checks.skip_exit_code.is_some_and(|skip| i32::from(skip) == code) {
         (Outcome::Skipped, format!("exit code {code} means a skip"))
     } else if by_shell && code == 127 {
@@ -70,7 +96,7 @@ fn judge_exit(code: i32, launch: &Launch, found: &Findings) -> (Outcome, Option<
             Outcome::Failed,
             format!("output matches the fail pattern `{pattern}`: {}", found.failing_line),
         )
-    } else if code != found.expected_exit_code {
+    } else if code != found.expected_exit_code && !ignores_code {
         match found.expected_exit_code {
             0 => (Outcome::Failed, format!("exit code {code}")),
             expected => (Outcome::Failed, format!("exit code {code}, not {expected}")),

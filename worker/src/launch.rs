@@ -3,15 +3,27 @@
 use std::path::{Path, PathBuf};
 
 use gpulane_devices::{Gpu, pin_environment};
-use gpulane_model::Command;
+use gpulane_model::{Command, Runner};
 
 use crate::backlog::Job;
+use crate::ctest;
 use crate::supervisor::Launch;
 
 pub(crate) const SHELL: &str = "/bin/sh";
 
 /// Without it, an OpenMP test that finds no GPU runs on the host and passes.
 const OFFLOAD_POLICY: &str = "OMP_TARGET_OFFLOAD";
+
+/// Changes to the worker's own environment, in order. `None` removes a variable.
+pub(crate) type Environment = Vec<(String, Option<String>)>;
+
+/// What a process would see after these changes.
+pub(crate) fn value_in(changes: &[(String, Option<String>)], name: &str) -> Option<String> {
+    match changes.iter().rfind(|(changed, _)| changed == name) {
+        Some((_, value)) => value.clone(),
+        None => std::env::var(name).ok(),
+    }
+}
 
 /// `root` is the folder that relative paths start from.
 pub(crate) fn launch_for(job: &Job, gpus: &[&Gpu], root: &Path) -> Launch {
@@ -23,6 +35,10 @@ pub(crate) fn launch_for(job: &Job, gpus: &[&Gpu], root: &Path) -> Launch {
 
     let loader = if gpus.is_empty() { &[] } else { context.loader_for(job.assignment.need.arch) };
     let mut words: Vec<String> = loader.iter().map(fill).collect();
+    if let Runner::LlvmLibc { loader, loader_args } = &process.runner {
+        words.extend(loader.clone().filter(|_| words.is_empty()));
+        words.extend_from_slice(loader_args);
+    }
     anchor_program(&mut words, root);
     let (mut own_words, shell_line) = match &process.command {
         Command::Words(own) => (own.iter().map(fill).collect(), None),
@@ -54,6 +70,9 @@ pub(crate) fn launch_for(job: &Job, gpus: &[&Gpu], root: &Path) -> Launch {
     let declared = context.env.iter().chain(&process.env);
     env.extend(declared.map(|(name, value)| (name.clone(), Some(fill(value)))));
     let pin = pin_environment(gpus, context.pin);
+    if let Some(rules) = process.runner.ctest_rules() {
+        ctest::change_environment(&mut env, rules, &pin);
+    }
     env.extend(pin.into_iter().map(|(name, value)| (name.to_owned(), value)));
 
     let mut checks = process.checks.clone().or(&context.checks);
@@ -70,6 +89,9 @@ pub(crate) fn launch_for(job: &Job, gpus: &[&Gpu], root: &Path) -> Launch {
         shell_line,
         image,
         enclosure: None,
+        runner: process.runner.clone(),
+        marker: None,
+        keeps_locks: false,
     }
 }
 

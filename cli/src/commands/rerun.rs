@@ -83,9 +83,14 @@ async fn here(
         let mut request =
             local.narrow_to_failures(&run, request, changes).await.map_err(bad_input)?;
         let archs = request.archs.drain(..).map(ArchChoice::One).collect();
-        let order =
-            Order { suite: origin.suite_file.into(), archs, features: origin.features, request };
-        order.load(&host.archs(), &settings)?.discover()?
+        let order = Order {
+            suite: origin.suite_file.into(),
+            archs,
+            features: origin.features,
+            build_config: origin.build_config,
+            request,
+        };
+        order.load(&host.archs(), &settings)?.discover(&settings)?
     };
     local.store().close().await;
     pipeline::on_this_host(request, host, options, &settings).await

@@ -17,7 +17,7 @@ use crate::settings::Settings;
 #[command(after_help = "Exit status: 0 nothing blocks; 1 a test failed; 2 bad usage or input; \
     3 no failure, but the answer is incomplete; 130 interrupted.")]
 pub struct Args {
-    /// A gpulane.toml or its folder, or a file with one shell command a line
+    /// A gpulane.toml or its folder, a CMake build tree, a pytest folder, or a file with one shell command a line
     #[arg(default_value = ".")]
     suite: PathBuf,
 
@@ -33,6 +33,18 @@ pub struct Args {
     /// Set one of the suite's features: NAME, NAME=false or NAME=VERSION
     #[arg(long, value_name = "NAME[=VALUE]")]
     feature: Vec<String>,
+
+    /// Only tests that have a matching label; if repeated, one for each
+    #[arg(short = 'L', long, alias = "label-regex", value_name = "REGEX")]
+    label: Vec<regex::Regex>,
+
+    /// No test that has a matching label
+    #[arg(long, value_name = "REGEX")]
+    label_exclude: Option<regex::Regex>,
+
+    /// The configuration to test, in a CMake build tree that has several
+    #[arg(short = 'C', long, value_name = "NAME")]
+    build_config: Option<String>,
 
     /// With --server: upload this folder, and run in the workers' copy of it
     #[arg(long, value_name = "DIR")]
@@ -90,13 +102,16 @@ pub struct RunOptions {
 }
 
 pub async fn execute(args: Args, settings: Settings) -> Result<Exit> {
-    let Args { suite, arch, variant, feature, ship, worker_label, options } = args;
+    let Args { suite, arch, variant, feature, ship, worker_label, options, .. } = args;
     let request = RunRequest {
         variant: variant.unwrap_or_default(),
         labels: worker_label,
+        label_regex: args.label.iter().map(ToString::to_string).collect(),
+        label_exclude: args.label_exclude.as_ref().map(ToString::to_string),
         ..options.request()
     };
-    let order = Order { suite, archs: arch, features: feature, request };
+    let order =
+        Order { suite, archs: arch, features: feature, build_config: args.build_config, request };
     if let Some(client) = settings.client()? {
         return submit(order, ship, client, &options, &settings).await;
     }
@@ -110,7 +125,7 @@ pub async fn execute(args: Args, settings: Settings) -> Result<Exit> {
         drop(options.reports.create()?);
         return Err(no_gpu);
     }
-    pipeline::on_this_host(loaded.discover()?, host, &options, &settings).await
+    pipeline::on_this_host(loaded.discover(&settings)?, host, &options, &settings).await
 }
 
 async fn submit(
@@ -134,7 +149,7 @@ async fn submit(
         );
     }
     let mut request =
-        RunRequest { simulated: wants_simulated.then_some(true), ..loaded.discover()? };
+        RunRequest { simulated: wants_simulated.then_some(true), ..loaded.discover(settings)? };
     if let Some((folder, origin)) = folder.zip(request.origin.as_mut()) {
         origin.ship =
             request.shipment.insert(ship(&client, &folder).await?).built_at.first().cloned();

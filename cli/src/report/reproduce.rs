@@ -16,6 +16,7 @@ pub fn command(run: &Run, result: &TestResult, server: Option<&str>) -> String {
         options.extend(origin.features.iter().map(|feature| ("--feature", feature.clone())));
         let given = [
             ("--variant", Some(run.variant.clone()).filter(|variant| !variant.is_empty())),
+            ("--build-config", origin.build_config.clone()),
             ("--timeout", origin.timeout.map(|timeout| timeout.to_string())),
             ("--simulate", origin.simulate.clone()),
             ("--lock-dir", origin.lock_dir.clone().filter(|_| server.is_none())),

@@ -28,6 +28,7 @@ mod ending;
 mod fleet;
 mod leases;
 mod opening;
+mod order;
 mod query_plans;
 mod queue;
 mod reading;

@@ -5,3 +5,4 @@ mod walk;
 
 pub(crate) use rule::expand;
 pub use walk::GlobError;
+pub(crate) use walk::PathPattern;

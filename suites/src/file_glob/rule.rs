@@ -3,19 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use glob::Pattern;
 use gpulane_model::{Arch, Command, Discover, Test, limits};
 
-use super::walk::{ARCH, GlobError, PathPattern};
-use crate::discovery::Search;
+use super::walk::{GlobError, PathPattern};
+use crate::discovery::{ARCH, Search};
 use crate::display_text::shorten;
 
 /// The rule's tests, sorted.
 pub(crate) fn expand(search: &Search) -> Result<Vec<Test>, GlobError> {
     let &Search { rule, root, ref archs, written, room, .. } = search;
     let pattern = PathPattern::new(&rule.path)?;
-    let exclude = rule.exclude.iter().map(|glob| Pattern::new(glob));
-    let exclude: Vec<Pattern> = exclude.collect::<Result<_, _>>().map_err(GlobError::Pattern)?;
 
     let mut files: BTreeMap<String, Vec<Arch>> = BTreeMap::new();
     let mut unmatched = Vec::new();
@@ -24,7 +21,7 @@ pub(crate) fn expand(search: &Search) -> Result<Vec<Test>, GlobError> {
         let mut matched = false;
         pattern.find(root, &group[0].to_string(), &mut |path, file| {
             let name = name_of(rule, &file);
-            if exclude.iter().any(|glob| glob.matches(&name)) {
+            if search.exclude.iter().any(|glob| glob.matches(&name)) {
                 return Ok(());
             }
             if path.to_str().is_none() {

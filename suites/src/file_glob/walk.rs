@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use glob::{Pattern, PatternError};
 use gpulane_model::limits;
 
-pub(super) const ARCH: &str = "{arch}";
+use crate::discovery::ARCH;
 
 #[derive(Debug, thiserror::Error)]
 pub enum GlobError {
@@ -31,7 +31,7 @@ enum Segment {
     Wild(Vec<Pattern>),
 }
 
-pub(super) struct PathPattern {
+pub(crate) struct PathPattern {
     /// The leading folders that have no wildcard, ending in a slash unless there are none.
     pub base: String,
     below: Vec<Segment>,

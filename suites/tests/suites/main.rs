@@ -1,5 +1,6 @@
 //! The crate as its callers use it, on real files.
 
+mod ctest;
 mod device_code;
 mod device_files;
 mod discovery;

@@ -56,7 +56,7 @@ fn supervise() -> io::Result<()> {
             return reported;
         }
         // Unlocking here, not in the worker, frees the GPU even if the worker is stopped.
-        for lock in locks {
+        for lock in locks.into_iter().filter(|_| !launch.keeps_locks) {
             flock(lock, FlockOperation::Unlock)?;
         }
         worker.write_all(&reply)?;

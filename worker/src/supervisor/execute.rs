@@ -13,6 +13,7 @@ use rustix::process::{Pid, Signal};
 
 use super::message::{Ending, Execution, FromSupervisor, Launch, ToSupervisor, frame, receive};
 use super::output::Output;
+use super::sections::Sections;
 use super::signals::ChildSignals;
 use super::tree;
 use crate::exec::Enclosure;
@@ -23,6 +24,8 @@ pub(crate) const TERMINATION_GRACE: Duration = Duration::from_millis(500);
 pub(crate) const LEAK_GRACE: Duration = Duration::from_millis(100);
 /// A process stuck in the driver may never die, and its test still needs a verdict.
 pub(crate) const KILL_PATIENCE: Duration = Duration::from_secs(10);
+/// For a process that runs many cases to start and to end, however short their timeout.
+const BETWEEN_CASES_MS: u64 = 120_000;
 
 /// An error means that the lane is broken; the guard then clears up.
 pub(super) fn execute(
@@ -30,7 +33,7 @@ pub(super) fn execute(
     worker: &UnixStream,
     signals: &ChildSignals,
 ) -> io::Result<Execution> {
-    let output = match Output::new(&launch.checks) {
+    let output = match Output::new(&launch.checks, &launch.runner) {
         Ok(output) => output,
         Err(error) => return Ok(Execution::not_started(error.to_string())),
     };
@@ -44,13 +47,20 @@ pub(super) fn execute(
         Err(reason) => return Ok(Execution::not_started(reason)),
     };
 
-    let mut test = RunningTest { pid, pipe, output, signals, has_processes: true };
-    let mut ending = test.watch(worker, started + Duration::from_millis(launch.timeout_ms));
+    let sections = launch.marker.as_deref().map(Sections::new);
+    let clock = (started, timeout_ms(launch, sections.is_none()));
+    let mut test =
+        RunningTest { launch, pid, pipe, output, sections, clock, signals, has_processes: true };
+    let mut ending = test.watch(worker);
+    let timeout_ms = test.clock.1;
     let duration_ms = started.elapsed().as_millis() as u64;
     let mut leaked = Vec::new();
     if matches!(ending, Ending::TimedOut | Ending::Cancelled) {
-        tree::signal_children(Signal::TERM);
-        test.allow_to_end(TERMINATION_GRACE);
+        let own_way = own_timeout_signal(launch).filter(|_| ending == Ending::TimedOut);
+        let (signal, grace) = own_way.unwrap_or((Signal::TERM, TERMINATION_GRACE));
+        test.cut_off_events();
+        tree::signal_children(signal);
+        test.allow_to_end(grace);
     } else if !test.allow_to_end(LEAK_GRACE) {
         leaked = tree::children().into_iter().map(|child| child.name).collect();
     }
@@ -61,22 +71,51 @@ pub(super) fn execute(
         ending = Ending::NotStarted("the command is not valid shell syntax".into());
     }
 
+    let sections = test.sections.map(|all| all.finish(&mut test.output)).unwrap_or_default();
     let (output_bytes, log, findings) = test.output.finish();
-    Ok(Execution { ending, duration_ms, leaked, survivors, output_bytes, log, findings })
+    Ok(Execution {
+        ending,
+        duration_ms,
+        leaked,
+        survivors,
+        output_bytes,
+        log,
+        findings,
+        timeout_ms,
+        sections,
+    })
+}
+
+fn timeout_ms(launch: &Launch, is_in_case: bool) -> u64 {
+    if is_in_case { launch.timeout_ms } else { launch.timeout_ms.max(BETWEEN_CASES_MS) }
+}
+
+/// CTest allows only these.
+fn own_timeout_signal(launch: &Launch) -> Option<(Signal, Duration)> {
+    let wanted = launch.runner.ctest_rules()?.timeout_signal.as_ref()?;
+    let mut allowed =
+        [Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2].into_iter();
+    let name_of = |signal: &Signal| signal_hook::low_level::signal_name(signal.as_raw());
+    let signal = allowed.find(|signal| name_of(signal) == Some(&wanted.name))?;
+    Some((signal, Duration::from_millis(wanted.grace_ms.into())))
 }
 
 struct RunningTest<'a> {
+    launch: &'a Launch,
     pid: Pid,
     pipe: PipeReader,
     output: Output,
+    sections: Option<Sections>,
+    /// Since when the timeout has been running, and its milliseconds.
+    clock: (Instant, u64),
     signals: &'a ChildSignals,
     has_processes: bool,
 }
 
 impl RunningTest<'_> {
-    fn watch(&mut self, mut worker: &UnixStream, deadline: Instant) -> Ending {
+    fn watch(&mut self, mut worker: &UnixStream) -> Ending {
         loop {
-            let left = deadline.saturating_duration_since(Instant::now());
+            let left = self.time_left();
             let [has_output, from_worker] =
                 self.signals.wait([self.pipe.as_fd(), worker.as_fd()], left);
             if has_output {
@@ -99,10 +138,19 @@ impl RunningTest<'_> {
                 let reply = frame(&FromSupervisor::Output { offset, log });
                 let _ = reply.and_then(|reply| worker.write_all(&reply));
             }
-            if left.is_zero() {
+            if left.is_zero() && self.time_left().is_zero() {
                 return Ending::TimedOut;
             }
         }
+    }
+
+    fn time_left(&self) -> Duration {
+        Duration::from_millis(self.clock.1).saturating_sub(self.clock.0.elapsed())
+    }
+
+    /// A case that catches the signal must not report a result of its own.
+    fn cut_off_events(&mut self) {
+        self.sections.iter_mut().for_each(Sections::ignore_later_events);
     }
 
     /// Says whether every process ended within `grace`.
@@ -119,7 +167,17 @@ impl RunningTest<'_> {
     fn read_some(&mut self) -> usize {
         let mut buffer = [0; 64 << 10];
         let count = self.pipe.read(&mut buffer).unwrap_or(0);
-        self.output.push(&buffer[..count]);
+        let new_timeout_ms = match &mut self.sections {
+            Some(sections) => (sections.push(&buffer[..count], &mut self.output))
+                .map(|is_in_case| timeout_ms(self.launch, is_in_case)),
+            None => {
+                self.output.push(&buffer[..count]);
+                let rules = self.launch.runner.ctest_rules();
+                let after = rules.and_then(|rules| rules.timeout_after_match.as_ref());
+                after.filter(|_| self.output.take_timeout_match()).map(|after| after.timeout_ms)
+            }
+        };
+        self.clock = new_timeout_ms.map_or(self.clock, |ms| (Instant::now(), ms));
         count
     }
 
@@ -137,6 +195,11 @@ fn spawn(launch: &Launch, output: &PipeWriter) -> Result<Pid, String> {
         launch.image.as_ref().filter(|image| launch.cwd.is_dir() && !image.exists())
     {
         return Err(format!("{} does not exist", image.display()));
+    }
+    let mut required =
+        launch.runner.ctest_rules().into_iter().flat_map(|rules| &rules.required_files);
+    if let Some(file) = required.find(|file| !launch.cwd.join(file).exists()) {
+        return Err(format!("its required file {file} does not exist"));
     }
     let mut spawned = spawn_program(launch, &launch.program, &launch.args, output);
     for _ in 0..20 {

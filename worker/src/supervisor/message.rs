@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use gpulane_model::{Checks, Log, limits};
+use gpulane_model::{Checks, Log, Runner, limits};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -52,6 +52,11 @@ pub(crate) struct Launch {
     pub image: Option<PathBuf>,
     /// What a `gpulane exec` among its processes may use.
     pub enclosure: Option<Enclosure>,
+    pub runner: Runner,
+    /// What divides its output into [`Section`]s. The timeout is then for each of its cases.
+    pub marker: Option<String>,
+    /// Another process of the same job may follow, so the worker unlocks.
+    pub keeps_locks: bool,
 }
 
 /// From the supervisor: the facts, without a judgement.
@@ -66,6 +71,18 @@ pub(crate) struct Execution {
     pub output_bytes: u64,
     pub log: Log,
     pub findings: Findings,
+    /// The limit that applied at the end.
+    pub timeout_ms: u64,
+    pub sections: Vec<Section>,
+}
+
+/// The output and the time up to an event.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Section {
+    pub output_bytes: u64,
+    pub log: Log,
+    pub duration_ms: u64,
+    pub event: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +127,8 @@ impl Execution {
             output_bytes: 0,
             log: Log::default(),
             findings: Findings::default(),
+            timeout_ms: 0,
+            sections: Vec::new(),
         }
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::path::Path;
 
-use gpulane_model::{Checks, Log, Pattern, limits};
+use gpulane_model::{Checks, Log, Pattern, Runner, limits};
 
+use super::ctest_lines::CtestLines;
 use super::message::Findings;
 use super::pattern::{Matcher, MatcherError};
 use super::reference::{Reference, ReferenceError};
@@ -21,33 +22,50 @@ pub(super) enum CheckError {
     Reference(#[from] ReferenceError),
 }
 
+#[derive(Default)]
 pub(super) struct Output {
     total_bytes: u64,
     peeked_bytes: u64,
     head: Vec<u8>,
     tail: VecDeque<u8>,
-    /// Pass, fail and skip.
-    matchers: [Option<Matcher>; 3],
+    /// Pass, fail, skip, and CTest's `TIMEOUT_AFTER_MATCH`.
+    matchers: [Option<Matcher>; 4],
+    ctest_lines: Option<CtestLines>,
     reference: Option<Reference>,
 }
 
 impl Output {
-    pub fn new(checks: &Checks) -> Result<Self, CheckError> {
-        let matcher = |pattern: &Option<Pattern>| pattern.as_ref().map(Matcher::new).transpose();
+    pub fn new(checks: &Checks, runner: &Runner) -> Result<Self, CheckError> {
         let Checks { pass_pattern, fail_pattern, skip_pattern, reference_output, .. } = checks;
+        let rules = runner.ctest_rules();
+        let after_match = rules.and_then(|rules| rules.timeout_after_match.as_ref());
+        let matcher = |pattern: Option<&Pattern>| pattern.map(Matcher::new).transpose();
         Ok(Self {
-            total_bytes: 0,
-            peeked_bytes: 0,
-            head: Vec::new(),
-            tail: VecDeque::new(),
-            matchers: [matcher(pass_pattern)?, matcher(fail_pattern)?, matcher(skip_pattern)?],
+            matchers: [
+                matcher(pass_pattern.as_ref())?,
+                matcher(fail_pattern.as_ref())?,
+                matcher(skip_pattern.as_ref())?,
+                matcher(after_match.map(|after| &after.pattern))?,
+            ],
+            ctest_lines: rules.map(|_| CtestLines::default()),
             reference: reference_output.as_ref().map(Path::new).map(Reference::read).transpose()?,
+            ..Self::default()
         })
+    }
+
+    /// True once, when the pattern that changes the timeout has matched.
+    pub fn take_timeout_match(&mut self) -> bool {
+        self.matchers[3].take_if(|matcher| matcher.has_matched()).is_some()
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
         self.total_bytes += bytes.len() as u64;
-        self.matchers.iter_mut().flatten().for_each(|matcher| matcher.push(bytes));
+        let mut search =
+            |text: &[u8]| self.matchers.iter_mut().flatten().for_each(|m| m.push(text));
+        match &mut self.ctest_lines {
+            Some(lines) => lines.push(bytes, search),
+            None => search(bytes),
+        }
         if let Some(reference) = &mut self.reference {
             reference.push(bytes);
         }
@@ -73,7 +91,9 @@ impl Output {
             log.extend(format!("\n[gpulane: {cut_bytes} bytes left out]\n").as_bytes());
         }
         log.extend_from_slice(self.tail.make_contiguous());
-        let [pass, fail, skip] = self.matchers.map(|matcher| matcher.and_then(Matcher::finish));
+        let line_end = self.ctest_lines.map(CtestLines::finish).unwrap_or_default();
+        self.matchers.iter_mut().flatten().for_each(|matcher| matcher.push(line_end));
+        let [pass, fail, skip, _] = self.matchers.map(|matcher| matcher.and_then(Matcher::finish));
         let findings = Findings {
             pass_matched: pass.is_some(),
             fail_matched: fail.is_some(),
@@ -91,7 +111,7 @@ mod tests {
     use super::*;
 
     fn log_of(chunks: &[&[u8]]) -> Vec<u8> {
-        let mut output = Output::new(&Checks::default()).unwrap();
+        let mut output = Output::default();
         chunks.iter().for_each(|chunk| output.push(chunk));
         output.finish().1.0
     }

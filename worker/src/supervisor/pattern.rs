@@ -57,6 +57,11 @@ impl Matcher {
         }
     }
 
+    /// It shows one byte late.
+    pub fn has_matched(&self) -> bool {
+        self.state.is_match()
+    }
+
     /// If the pattern matched anywhere, the line in which it first did.
     pub fn finish(mut self) -> Option<String> {
         let matched = self.state.is_match()
