@@ -77,6 +77,7 @@ impl Order {
             simulate: settings.simulation()?.map(|gpus| gpus.to_string()),
             lock_dir: lock_dir.as_deref().map(text_of),
             ship: None,
+            worker_labels: request.labels.clone(),
         });
         request.suite.archs.clone_from(&file.suite.archs);
         request.archs = request.chosen_archs(present);

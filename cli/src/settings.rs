@@ -39,6 +39,9 @@ pub struct Settings {
     )]
     database: Option<String>,
 
+    #[arg(skip = std::env::var("GPULANE_DATABASE").ok())]
+    inherited_database: Option<String>,
+
     #[command(flatten)]
     server: ServerSettings,
 }
@@ -118,7 +121,14 @@ impl Settings {
 
     /// `None` without `--server`.
     pub fn client(&self) -> Result<Option<Client>> {
-        self.server.client(|| self.data_dir())
+        // What is typed wins over the environment.
+        let is_database_typed =
+            self.database().is_some() && self.database != self.inherited_database;
+        match (is_database_typed, self.server.is_typed()) {
+            (true, true) => Err(BadInput("give --database or --server, not both".into()).into()),
+            (true, false) => Ok(None),
+            (false, _) => self.server.client(|| self.data_dir()),
+        }
     }
 
     pub fn require_client(&self) -> Result<Client> {

@@ -123,7 +123,7 @@ impl TestResult {
         };
         let blamed = matches!(self.verdict, Verdict::Failed | Verdict::Flaky);
         let failure = self.counted_attempts().rfind(failed).filter(|_| blamed);
-        failure.or_else(|| self.counted_attempts().next_back())
+        failure.or_else(|| self.counted_attempts().next_back()).or(self.attempts.last())
     }
 
     /// One line that says why the test has its verdict. Empty for a plain pass.

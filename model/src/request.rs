@@ -66,6 +66,7 @@ pub struct Origin {
     pub simulate: Option<String>,
     pub lock_dir: Option<String>,
     pub ship: Option<String>,
+    pub worker_labels: Vec<String>,
 }
 
 impl RunRequest {

@@ -78,6 +78,9 @@ impl RunStatus {
     /// The status of a run in which every test has its verdict, and why if it is incomplete.
     pub fn conclude(archs: &[ArchSummary]) -> (Self, Option<String>) {
         let all = Counts::sum(archs);
+        if all.cancelled > 0 {
+            return (Self::Cancelled, Some("interrupted".to_owned()));
+        }
         if all.count(Verdict::is_failure) > 0 {
             return (Self::Failed, None);
         }
@@ -158,6 +161,7 @@ mod tests {
         use Verdict::*;
         assert_eq!(conclude(&[&[Passed, Skipped], &[Flaky, ExpectedFailure]]), RunStatus::Passed);
         assert_eq!(conclude(&[&[Errored], &[UnexpectedPass]]), RunStatus::Failed);
+        assert_eq!(conclude(&[&[Passed, Cancelled]]), RunStatus::Cancelled);
         for archs in
             [&[][..], &[&[Passed][..], &[]], &[&[Passed], &[Skipped]], &[&[Passed, Errored]]]
         {

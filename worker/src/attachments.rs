@@ -47,8 +47,11 @@ fn list(folder: &Path) -> (Vec<Attachment>, Vec<String>) {
     let (mut files, mut left_out, mut room_bytes) = (Vec::new(), 0, limits::ATTACHMENT_BYTES);
     let walk =
         walkdir::WalkDir::new(folder).follow_root_links(false).min_depth(1).sort_by_file_name();
-    for entry in walk.into_iter().flatten().filter(|entry| !entry.file_type().is_dir()) {
+    for entry in
+        walk.into_iter().filter(|entry| !entry.as_ref().is_ok_and(|e| e.file_type().is_dir()))
+    {
         let attachment = || {
+            let entry = entry.as_ref().ok()?;
             let fits =
                 files.len() < limits::ATTACHMENTS && entry.metadata().ok()?.len() <= room_bytes;
             let name = entry.path().strip_prefix(folder).ok()?.to_str()?.to_owned();
@@ -66,7 +69,7 @@ fn list(folder: &Path) -> (Vec<Attachment>, Vec<String>) {
     }
     let (most, most_mib) = (limits::ATTACHMENTS, limits::ATTACHMENT_BYTES >> 20);
     let note = format!(
-        "left out {left_out} of its output files: only {most} regular files and {most_mib} MiB are kept"
+        "left out {left_out} of its output files: only readable, regular files are kept, up to {most} and {most_mib} MiB"
     );
     (files, Vec::from_iter((left_out > 0).then_some(note)))
 }

@@ -35,9 +35,13 @@ impl Drop for Scratch {
 /// Also removes folders that were shipped or left read-only.
 pub(crate) fn remove_tree(folder: &Path) -> io::Result<()> {
     fs::remove_dir_all(folder).or_else(|_| {
-        let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
-        for entry in entries.filter(|entry| entry.file_type().is_dir()) {
-            fs::set_permissions(entry.path(), Permissions::from_mode(0o700))?;
+        let mut closed = vec![folder.to_owned()];
+        while let Some(next) = closed.pop() {
+            fs::set_permissions(&next, Permissions::from_mode(0o700))?;
+            let entries = fs::read_dir(next)?.flatten();
+            closed.extend(
+                entries.filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()),
+            );
         }
         fs::remove_dir_all(folder)
     })

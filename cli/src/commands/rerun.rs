@@ -34,7 +34,7 @@ pub async fn execute(args: Args, settings: Settings) -> Result<Exit> {
         return Err(bad_input(RerunError::Imported(run.id)));
     }
     if run.status.is_finished() && run.counts().count(Verdict::blocks) == 0 {
-        eprintln!("Run {} ({}) has no such test to run again.", run.id, run.status);
+        eprintln!("Run {} ({}) has nothing to run again.", run.id, run.status);
         return Ok(if run.status == RunStatus::Passed { Exit::Success } else { Exit::Incomplete });
     }
     let changes = Rerun {

@@ -20,7 +20,8 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let client = settings.require_client()?;
     let host = Host::discover(settings)?;
     host.require_a_gpu()?;
-    let link = (OverHttp::new(client.clone()), Arc::new(client.clone()) as _);
+    // Files travel on the dispatcher's thread, and its connections end with it.
+    let link = (OverHttp::new(client.clone()), Arc::new(settings.require_client()?) as _);
     fleet_worker::work(args.worker, settings, host, &client.url, link, &mut Interrupts::catch()?)
         .await?;
     Ok(Exit::Success)

@@ -169,10 +169,19 @@ impl Client {
     pub fn away(&self, error: &reqwest::Error) -> ClientError {
         let causes =
             std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        ClientError::Away(
-            self.url.clone(),
-            causes.last().map(ToString::to_string).unwrap_or_default(),
-        )
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let advice = [
+            (
+                "CaUsedAsEndEntity",
+                "; make the server's certificate with `basicConstraints=CA:FALSE`",
+            ),
+            ("UnknownIssuer", "; name its certificate authority with --ca-cert"),
+            ("InvalidContentType", "; should the URL start with http?"),
+            ("invalid HTTP version", "; should the URL start with https?"),
+        ];
+        let advice =
+            advice.iter().find(|(sign, _)| cause.contains(sign)).map_or("", |found| found.1);
+        ClientError::Away(self.url.clone(), cause + advice)
     }
 
     pub async fn upload_file(&self, digest: &Digest, from: &Path) -> Result<(), ClientError> {

@@ -37,6 +37,11 @@ pub struct ServerSettings {
 }
 
 impl ServerSettings {
+    /// Whether the server was named on the command line, and not only in the environment.
+    pub fn is_typed(&self) -> bool {
+        given(&self.server).is_some() && self.server != std::env::var("GPULANE_SERVER").ok()
+    }
+
     /// `None` if no server is named.
     pub fn client(&self, data_dir: impl FnOnce() -> Result<PathBuf>) -> Result<Option<Client>> {
         let Some(text) = given(&self.server) else { return Ok(None) };

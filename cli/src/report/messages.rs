@@ -12,8 +12,8 @@ pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::n
 
 /// A daemon's lines carry the time. `GPULANE_LOG` chooses what is shown.
 pub fn show_messages(with_time: bool) {
-    let filter =
-        EnvFilter::try_from_env("GPULANE_LOG").unwrap_or_else(|_| "warn,gpulane=info".into());
+    let filter = EnvFilter::try_from_env("GPULANE_LOG")
+        .unwrap_or_else(|_| "warn,gpulane=info,rustls_platform_verifier=off".into());
     let lines = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)

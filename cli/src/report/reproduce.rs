@@ -14,6 +14,7 @@ pub fn command(run: &Run, result: &TestResult, server: Option<&str>) -> String {
     options.extend(server.map(|url| ("--server", url.to_owned())));
     if let Some(origin) = origin {
         options.extend(origin.features.iter().map(|feature| ("--feature", feature.clone())));
+        options.extend(origin.worker_labels.iter().map(|label| ("--worker-label", label.clone())));
         let given = [
             ("--variant", Some(run.variant.clone()).filter(|variant| !variant.is_empty())),
             ("--build-config", origin.build_config.clone()),

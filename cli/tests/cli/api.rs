@@ -147,6 +147,8 @@ fn every_operation_needs_a_token_and_each_role_has_its_own() {
         "cancelled"
     );
     server.call_as(&read, "GET /runs/1", "").expect(200);
+    server.gpulane("token create --role read --name elsewhere --database other.db").expect(0);
+    assert!(!server.gpulane("token list").expect(0).stdout.contains("elsewhere"));
     server.gpulane("token revoke 2").expect(0);
     server.call_as(&read, "GET /runs/1", "").expect(401);
     let stored = [lab.path("data/gpulane.db"), lab.path("data/gpulane.db-wal")]

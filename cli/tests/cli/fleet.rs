@@ -40,7 +40,7 @@ fn output_can_be_followed_while_a_test_runs_and_ctrl_c_cancels_on_the_server() {
         "",
         &[
             ("talk", &format!("echo first; {GATED}; echo last"), ""),
-            ("wait", "echo $$ > waiting; sleep 600", ""),
+            ("wait", "echo before; echo $$ > waiting; sleep 600", ""),
         ],
     );
     let server = lab.serve("");
@@ -57,6 +57,7 @@ fn output_can_be_followed_while_a_test_runs_and_ctrl_c_cancels_on_the_server() {
     assert_eq!(verdicts(&run.finish().expect(130).json())[0], "talk passed passed");
     wait_until("the test to be killed", || !exists(&waiting));
     assert_eq!(server.get("/runs/1")["status"], "cancelled");
+    wait_until("its log", || server.gpulane("logs 1 wait").stdout == "before\n");
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn an_unknown_run_or_test_is_named() {
     lab.suite("", &[("math/roundl", "true", "")]).gpulane("run").expect(0);
     lab.gpulane("show 9").expect(2).says("no run 9");
     lab.gpulane("logs 1 roundl").expect(2).says("did you mean `math/roundl`?");
-    lab.gpulane("rerun 1").expect(0).says("no such test to run again");
+    lab.gpulane("rerun 1").expect(0).says("nothing to run again");
 }
 
 #[test]

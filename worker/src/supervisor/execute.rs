@@ -192,7 +192,7 @@ impl RunningTest<'_> {
 
 fn spawn(launch: &Launch, output: &PipeWriter) -> Result<Pid, String> {
     if let Some(image) =
-        launch.image.as_ref().filter(|image| launch.cwd.is_dir() && !image.exists())
+        launch.image.as_ref().filter(|image| launch.cwd.join(".").is_dir() && !image.exists())
     {
         return Err(format!("{} does not exist", image.display()));
     }
@@ -249,8 +249,11 @@ fn has_syntax_error(line: &str) -> bool {
 fn explain(launch: &Launch, error: &io::Error) -> String {
     let program = launch.program.display();
     match error.kind() {
-        _ if !launch.cwd.is_dir() => {
-            format!("the working folder {} does not exist on this host", launch.cwd.display())
+        _ if !launch.cwd.join(".").is_dir() => {
+            format!(
+                "the working folder {} does not exist or cannot be entered here",
+                launch.cwd.display()
+            )
         }
         ErrorKind::NotFound if launch.program.is_relative() => {
             let advice = match program.to_string().contains(' ') {
