@@ -137,6 +137,12 @@ pub struct CaseReport {
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remark: Option<Remark>,
+    /// What the test's own tool called the result, such as lit's `XFAIL`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    /// The GPUs that it used, if its job was granted none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DeviceId>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub started_at_ms: u64,
@@ -203,6 +209,8 @@ impl CaseReport {
             test,
             outcome,
             remark: None,
+            code: None,
+            devices: Vec::new(),
             exit_code: None,
             signal: None,
             started_at_ms: at_ms,

@@ -32,6 +32,9 @@ pub struct Attempt {
     /// From 1, in the order recorded.
     pub number: u32,
     pub outcome: Outcome,
+    /// What the test's own tool called the result, such as lit's `XFAIL`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub devices: Vec<DeviceId>,

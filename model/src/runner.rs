@@ -32,9 +32,19 @@ pub enum Runner {
         /// How many cases the file had when it was listed.
         listed: u32,
     },
+    /// A shard of a lit suite. A case's id is its full name in lit.
+    Lit {
+        /// What lit is to search for the cases.
+        suite: String,
+    },
 }
 
 impl Runner {
+    /// Its job is granted no GPU. Each of its steps takes what the job needs, for a moment.
+    pub fn takes_own_lanes(&self) -> bool {
+        matches!(self, Self::Lit { .. })
+    }
+
     pub fn ctest_rules(&self) -> Option<&CtestRules> {
         if let Self::Ctest(rules) = self { Some(rules) } else { None }
     }

@@ -50,6 +50,7 @@ word_enum! {
     DiscoverKind, "kind of discovery" {
         Glob = "glob",
         Ctest = "ctest",
+        Lit = "lit",
         LlvmLibc = "llvm-libc",
         Gtest = "gtest",
         Pytest = "pytest",

@@ -207,8 +207,8 @@ fn check_keys_of_kind(rule: &Discover) -> Checked {
     use DiscoverKind::*;
     let keys: &[(&str, bool, &[DiscoverKind])] = &[
         ("reference_output", rule.reference_output.is_some(), &[Glob]),
-        ("args", !rule.args.is_empty(), &[Glob, LlvmLibc, Gtest, Pytest]),
-        ("tool", !rule.tool.is_empty(), &[Ctest, Pytest]),
+        ("args", !rule.args.is_empty(), &[Glob, Lit, LlvmLibc, Gtest, Pytest]),
+        ("tool", !rule.tool.is_empty(), &[Ctest, Lit, Pytest]),
         ("build_config", rule.build_config.is_some(), &[Ctest]),
         ("resource_ids", rule.resource_ids.is_some(), &[Ctest]),
         ("gpu_slots", rule.gpu_slots.is_some(), &[Ctest]),

@@ -241,7 +241,7 @@ impl Books {
             case.exit_code,
             case.signal,
             host.to_owned(),
-            json(&report.devices),
+            json(if case.devices.is_empty() { &report.devices } else { &case.devices }),
             // Refusing it would hold up every result behind it in the worker's spool.
             report.driver.as_ref().map(|driver| driver.replace('\0', "")),
             case.started_at_ms,
@@ -249,6 +249,7 @@ impl Books {
             case.output_bytes,
             json(&case.notes),
             json(&case.attachments),
+            case.code.as_ref().map(|code| code.replace('\0', "")),
         ]);
         self.attempts.push(row);
     }
@@ -275,7 +276,7 @@ impl Books {
         self.effects.has_work |= !self.released_jobs.is_empty() || !self.changed_jobs.is_empty();
         let attempts = "INSERT INTO attempt (run_id, test_id, variant_id, late, fence, outcome,
             exit_code, signal, host, devices, driver, started_at_ms, duration_ms, output_bytes,
-            notes, attachments) VALUES";
+            notes, attachments, code) VALUES";
         let logs = "INSERT INTO log (run_id, test_id, variant_id, late, fence, compressed) VALUES";
         let verdicts =
             "INSERT INTO verdict (run_id, sequence, test_id, variant_id, verdict, reason) VALUES";

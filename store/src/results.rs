@@ -111,6 +111,7 @@ fn attempt(row: &Row, number: u32) -> Result<Attempt, StoreError> {
     Ok(Attempt {
         number,
         outcome: row.get("outcome")?,
+        code: row.get("code")?,
         exit_code: row.get("exit_code")?,
         signal: row.get("signal")?,
         devices: row.json("devices")?,

@@ -9,7 +9,7 @@ use crate::build_fit::UnknownBuild;
 use crate::ctest::{self, BuildTree, CtestError};
 use crate::display_text::shorten;
 use crate::file_glob::{self, GlobError};
-use crate::{gtest, llvm_libc, pytest};
+use crate::{gtest, lit, llvm_libc, pytest};
 
 pub(crate) const ARCH: &str = "{arch}";
 
@@ -61,6 +61,7 @@ impl Search<'_> {
         match self.rule.kind {
             DiscoverKind::Glob => Ok(file_glob::expand(self)?),
             DiscoverKind::Ctest => ctest::expand(self),
+            DiscoverKind::Lit => lit::expand(self),
             DiscoverKind::LlvmLibc => llvm_libc::expand(self),
             DiscoverKind::Gtest => gtest::expand(self),
             DiscoverKind::Pytest => pytest::expand(self),
@@ -86,6 +87,10 @@ impl Search<'_> {
 /// The files by which another tool's folder is known, for `gpulane run FOLDER`. The first wins.
 const LANDMARKS: &[(&str, DiscoverKind)] = &[
     (BuildTree::TEST_FILE, DiscoverKind::Ctest),
+    ("lit.site.cfg.py", DiscoverKind::Lit),
+    ("lit.site.cfg", DiscoverKind::Lit),
+    ("lit.cfg.py", DiscoverKind::Lit),
+    ("lit.cfg", DiscoverKind::Lit),
     ("pytest.ini", DiscoverKind::Pytest),
     ("conftest.py", DiscoverKind::Pytest),
 ];

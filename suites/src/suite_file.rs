@@ -112,6 +112,9 @@ impl SuiteFile {
         // Most build trees are called `build`, and each project should have its own history.
         let tree = (kind == DiscoverKind::Ctest).then(|| BuildTree::new(root.clone()));
         let project = tree.as_ref().and_then(BuildTree::project_name).map(OsStr::new);
+        // And most lit suites are called `test`.
+        let above = root.parent().filter(|_| kind == DiscoverKind::Lit && root.ends_with("test"));
+        let project = project.or(above.and_then(Path::file_name));
         let suite = Suite {
             name: name_from(project.or(root.file_name())),
             timeout: tree.as_ref().and_then(BuildTree::default_timeout),

@@ -67,6 +67,7 @@ struct Queued {
 #[derive(Debug)]
 struct Running {
     need: Need,
+    takes_own_lanes: bool,
     devices: Vec<DeviceId>,
 }
 
@@ -76,6 +77,8 @@ pub struct Head {
     pub run: RunId,
     pub class: Need,
     pub wait_ms: u64,
+    /// It is to be started without GPUs.
+    pub takes_own_lanes: bool,
 }
 
 /// Stands for all the needs that compete for the same slots.
@@ -108,9 +111,19 @@ impl Backlog {
         let mut ranked = Vec::new();
         for (&run, held) in self.runs.iter().filter(|(run, _)| is_ready(**run)) {
             for (&class, queue) in &held.queues {
+                let first = queue.values().next().map(|queued| &queued.assignment.process);
+                let takes_own_lanes = first.is_some_and(|first| first.runner.takes_own_lanes());
+                // One such job keeps every core and all of its architecture's GPUs busy.
+                let is_rival = |job: &Running| job.takes_own_lanes && job.need.arch == class.arch;
+                if takes_own_lanes && self.running.values().any(is_rival) {
+                    continue;
+                }
                 let priority = std::cmp::Reverse(held.context.priority);
                 let rank = (priority, held.running, held.last_start, run, queue.keys().next());
-                ranked.push((rank, Head { run, class, wait_ms: held.context.wait_ms }));
+                ranked.push((
+                    rank,
+                    Head { run, class, wait_ms: held.context.wait_ms, takes_own_lanes },
+                ));
             }
         }
         ranked.sort_unstable_by_key(|(rank, _)| *rank);
@@ -134,7 +147,9 @@ impl Backlog {
         self.starts += 1;
         held.last_start = self.starts;
         held.running += 1;
-        self.running.insert(assignment.attempt, Running { need: assignment.need, devices });
+        let (need, takes_own_lanes) =
+            (assignment.need, assignment.process.runner.takes_own_lanes());
+        self.running.insert(assignment.attempt, Running { need, takes_own_lanes, devices });
         Some(Job { assignment, context: held.context.clone() })
     }
 

@@ -36,6 +36,8 @@ pub(crate) struct Dispatcher {
     attaching: JoinSet<JobReport>,
     /// Dropping one cancels its job.
     cancels: BTreeMap<AttemptId, watch::Sender<()>>,
+    /// The GPUs of the running jobs that take their own lanes.
+    lent: BTreeMap<AttemptId, Vec<DeviceId>>,
 }
 
 struct Ended {
@@ -57,6 +59,7 @@ impl Dispatcher {
             running: JoinSet::new(),
             attaching: JoinSet::new(),
             cancels: BTreeMap::new(),
+            lent: BTreeMap::new(),
         }
     }
 
@@ -102,7 +105,8 @@ impl Dispatcher {
     }
 
     fn tick(&mut self, uptime: Duration) {
-        self.warmth.release_idle(|gpu| self.gate.is_in_use(gpu));
+        let is_lent = |gpu: &DeviceId| self.lent.values().any(|lent| lent.contains(gpu));
+        self.warmth.release_idle(|gpu| self.gate.is_in_use(gpu) || is_lent(gpu));
         let blocked = self.gate.blocked();
         let backlog = &mut self.control.0.state().backlog;
         if backlog.set_blocked(blocked) | backlog.tick(uptime.as_millis() as u64) {
@@ -168,8 +172,14 @@ impl Dispatcher {
             }
         };
 
-        let gpus: Vec<Gpu> =
-            self.gate.gpus.iter().filter(|gpu| devices.contains(&gpu.id)).cloned().collect();
+        let gpus: Vec<Gpu> = if job.assignment.process.runner.takes_own_lanes() {
+            let usable: Vec<Gpu> = self.gate.usable_for(job.assignment.need).cloned().collect();
+            self.lent
+                .insert(job.assignment.attempt, usable.iter().map(|gpu| gpu.id.clone()).collect());
+            usable
+        } else {
+            self.gate.gpus.iter().filter(|gpu| devices.contains(&gpu.id)).cloned().collect()
+        };
         gpus.iter().for_each(|gpu| self.warmth.note_use(gpu));
         self.gate.enter(&devices);
         let (attempt, driver) =
@@ -180,6 +190,7 @@ impl Dispatcher {
             job,
             gpus,
             lanes,
+            locks: self.gate.locks.clone(),
             workspace,
             output_folder: output_folder.path().to_owned(),
             supervisor: self.idle_supervisors.pop(),
@@ -198,6 +209,7 @@ impl Dispatcher {
         let Ended { report, supervisor, output_folder, cancel } = ended;
         self.idle_supervisors.extend(supervisor);
         self.gate.leave(&report.devices);
+        self.lent.remove(&report.attempt);
         if output_folder.is_untouched() {
             self.empty_output_folders.push(output_folder);
             return self.report(report);

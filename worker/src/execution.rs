@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use gpulane_devices::Gpu;
-use gpulane_devices::locks::Lane;
+use gpulane_devices::locks::{Lane, LockFolder};
 use gpulane_model::protocol::{CaseReport, LiveOutput};
 use gpulane_model::{Log, Outcome, Runner};
 
@@ -23,9 +23,11 @@ use crate::workspace::Workspace;
 
 pub(crate) struct JobRun {
     pub job: Job,
+    /// Those of `lanes`, or all that it may use if it takes its own.
     pub gpus: Vec<Gpu>,
     /// The supervisor unlocks them when its process has ended.
     pub lanes: Vec<Lane>,
+    pub locks: LockFolder,
     pub workspace: Arc<Workspace>,
     pub output_folder: PathBuf,
     /// An idle one, going in and coming out.
@@ -36,6 +38,9 @@ pub(crate) struct JobRun {
 
 impl JobRun {
     pub async fn execute(&mut self) -> Vec<CaseReport> {
+        if let Runner::Lit { suite } = &self.job.assignment.process.runner {
+            return self.run_lit(&suite.clone(), 1).await;
+        }
         let gpus: Vec<&Gpu> = self.gpus.iter().collect();
         let mut launch = launch_for(&self.job, &gpus, &self.workspace.root);
         launch.enclosure =

@@ -66,8 +66,9 @@ impl Gate {
     /// `reserved` gathers the GPUs that an earlier job is waiting to have together. Later jobs may
     /// pass it only while another process is what holds it up.
     pub fn admit(&mut self, head: Head, reserved: &mut HashSet<DeviceId>) -> Admission {
-        if head.class.gpus == 0 {
-            let has_room = self.free_host_slots > 0;
+        if head.class.gpus == 0 || head.takes_own_lanes {
+            let has_room = self.free_host_slots > 0
+                && self.usable_for(head.class).count() >= head.class.gpus as usize;
             return if has_room { Admission::Granted(Vec::new()) } else { Admission::Later(None) };
         }
         let usable = self.gpus.iter().filter(|gpu| self.in_service.contains(&gpu.id));
@@ -98,6 +99,12 @@ impl Gate {
                 refusal.map_or(Admission::Later(Some(pause)), Admission::Refused)
             }
         }
+    }
+
+    /// The GPUs that a job which takes its own lanes may choose from.
+    pub fn usable_for(&self, need: Need) -> impl Iterator<Item = &Gpu> {
+        let fits = move |gpu: &&Gpu| need.gpus > 0 && need.accepts(gpu.card());
+        self.gpus.iter().filter(fits).filter(|gpu| self.in_service.contains(&gpu.id))
     }
 
     /// Call it for each job that starts. No GPUs means a host-only step.

@@ -38,6 +38,8 @@ pub(crate) fn judge(
         test,
         outcome,
         remark: None,
+        code: None,
+        devices: Vec::new(),
         exit_code,
         signal,
         started_at_ms,

@@ -12,7 +12,7 @@ use crate::supervisor::Launch;
 pub(crate) const SHELL: &str = "/bin/sh";
 
 /// Without it, an OpenMP test that finds no GPU runs on the host and passes.
-const OFFLOAD_POLICY: &str = "OMP_TARGET_OFFLOAD";
+pub(crate) const OFFLOAD_POLICY: &str = "OMP_TARGET_OFFLOAD";
 
 /// Changes to the worker's own environment, in order. `None` removes a variable.
 pub(crate) type Environment = Vec<(String, Option<String>)>;

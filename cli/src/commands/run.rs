@@ -17,7 +17,7 @@ use crate::settings::Settings;
 #[command(after_help = "Exit status: 0 nothing blocks; 1 a test failed; 2 bad usage or input; \
     3 no failure, but the answer is incomplete; 130 interrupted.")]
 pub struct Args {
-    /// A gpulane.toml or its folder, a CMake build tree, a pytest folder, or a file with one shell command a line
+    /// A gpulane.toml or its folder, a CMake build tree, a lit suite, a pytest folder, or a file with one shell command a line
     #[arg(default_value = ".")]
     suite: PathBuf,
 

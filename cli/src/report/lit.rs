@@ -68,6 +68,8 @@ fn code(result: &TestResult) -> &'static str {
         Verdict::ExpectedFailure => "XFAIL",
         Verdict::Skipped => "UNSUPPORTED",
         Verdict::Failed if attempt.is_some_and(|a| a.outcome == Outcome::TimedOut) => "TIMEOUT",
+        // The one code of a suite's own that Buildbot knows for a failure.
+        Verdict::Failed if attempt.is_some_and(|a| a.code.as_deref() == Some("NOEXE")) => "NOEXE",
         Verdict::Failed => "FAIL",
         Verdict::UnexpectedPass => "XPASS",
         Verdict::Errored => "UNRESOLVED",

@@ -12,6 +12,7 @@ mod history;
 mod hook;
 mod import;
 mod lab;
+mod lit;
 mod llvm_libc;
 mod locking;
 mod order;

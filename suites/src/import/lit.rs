@@ -1,12 +1,13 @@
 //! What `lit -o` writes.
 
-use gpulane_model::{Outcome, Verdict};
+use gpulane_model::{Outcome, Verdict, limits};
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::case::{self, Gathered};
 use crate::diagnostic::Fault;
+use crate::display_text::shorten;
 
 #[derive(Deserialize)]
 struct Test<'a> {
@@ -113,5 +114,7 @@ fn add(gathered: &mut Gathered, test: &Test) {
     let seconds = test.elapsed.map_or(0.0, |raw| case::seconds(raw.get().trim_matches('"')));
     let output = test.output.as_deref().unwrap_or_default();
     let name = if test.name.trim().is_empty() { "(unnamed)" } else { test.name.trim() };
-    gathered.add(name, verdict, vec![case::attempt(outcome, &note, seconds, output)]);
+    let mut attempt = case::attempt(outcome, &note, seconds, output);
+    attempt.code = Some(shorten(&code, limits::LABEL_BYTES));
+    gathered.add(name, verdict, vec![attempt]);
 }

@@ -34,6 +34,8 @@ pub struct Enclosure {
     pub timeout_ms: Option<u64>,
     /// The folder of journals that calls report to.
     pub journals: Option<PathBuf>,
+    /// The file by which calls wait as one.
+    pub company: Option<PathBuf>,
 }
 
 /// How much of its GPUs the enclosing process holds.
@@ -59,6 +61,7 @@ impl Enclosure {
             wait_ms: None,
             timeout_ms: None,
             journals: None,
+            company: None,
         })
     }
 

@@ -5,6 +5,7 @@ mod ancestry;
 mod call;
 mod choice;
 mod command_line;
+mod company;
 mod enclosure;
 mod error;
 mod front;

@@ -2,13 +2,14 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpulane_devices::locks::{Lane, LockFolder, Share, Turn, Waiter, Want};
 use gpulane_devices::{Gpu, Inventory, Simulation, cached_visible, pin_environment};
 use gpulane_model::{DeviceId, RunRequest, Span};
 
 use super::ancestry::{self, Ancestor};
+use super::company::Company;
 use super::error::ExecError;
 use super::{Enclosure, ExecOptions, Tenure, choice};
 
@@ -20,6 +21,7 @@ pub(super) struct Grant {
     /// For the command's own descendants.
     pub inner: Enclosure,
     pub timeout: Option<Duration>,
+    _company: Option<Company>,
 }
 
 impl Grant {
@@ -54,7 +56,11 @@ impl Grant {
             |limit: fn(&Enclosure) -> Option<u64>| outer.and_then(limit).map(Span::from_ms);
         let wait = imposed(|outer| outer.wait_ms).or(options.wait);
         let wait = wait.unwrap_or(RunRequest::DEFAULT_WAIT);
-        let lanes = wait_for_gpus(&locks, &gpus, options.gpu_count(), share, wait)?;
+        let company =
+            outer.and_then(|outer| outer.company.as_deref()).map(Company::join).transpose()?;
+        let lanes =
+            wait_for_gpus(&locks, &gpus, options.gpu_count(), share, wait, company.as_ref())?;
+        company.as_ref().map_or(Ok(()), Company::announce_gpu)?;
 
         gpus.retain(|gpu| lanes.iter().any(|lane| *lane.gpu() == gpu.id));
         let pin = options.pin.or(outer.map(|outer| outer.pin)).unwrap_or_default();
@@ -66,7 +72,7 @@ impl Grant {
             }
         }
         let timeout = imposed(|outer| outer.timeout_ms).into_iter().chain(options.timeout).min();
-        Ok(Self { lanes, inner, timeout: timeout.map(Span::duration) })
+        Ok(Self { lanes, inner, timeout: timeout.map(Span::duration), _company: company })
     }
 
     pub fn devices(&self) -> Vec<DeviceId> {
@@ -103,17 +109,23 @@ fn wait_for_gpus(
     count: usize,
     share: Share,
     wait: Span,
+    company: Option<&Company>,
 ) -> Result<Vec<Lane>, ExecError> {
     let accepted = gpus.iter().map(|gpu| (gpu.id.clone(), gpu.memory_mib)).collect();
     let mut waiter = Waiter::new(locks, Want { accepted, count, share });
-    let mut has_spoken = false;
+    let (mut shut_out_since, mut has_spoken) = (Instant::now(), false);
     loop {
         let pause = match waiter.try_take(|_| false)? {
             Turn::Granted(lanes) => return Ok(lanes),
             Turn::AfterOthers(pause) => pause,
             Turn::AfterOwnTests => Duration::from_millis(1),
         };
-        if waiter.waited() >= wait.duration() {
+        if company.is_some_and(Company::has_a_gpu) {
+            shut_out_since = Instant::now();
+        } else if shut_out_since.elapsed() >= wait.duration()
+            || company.is_some_and(Company::has_given_up)
+        {
+            company.map_or(Ok(()), Company::give_up)?;
             return Err(ExecError::WaitOver { wait, folder: locks.path().to_owned() });
         }
         // Only to a person: a harness would take it for the command's output.

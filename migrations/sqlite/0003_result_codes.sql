@@ -1,0 +1,2 @@
+-- What the test's own tool called the result, such as lit's XFAIL.
+ALTER TABLE attempt ADD COLUMN code TEXT;
