@@ -28,10 +28,14 @@ const ROLES: [&Role; 3] = [&cache::INVENTORY, &nvidia::WARM_HOLDER, &nvidia::CUD
 /// Helpers are this same executable, started again. Its `main` must call this before it opens a
 /// file or starts a thread, and return the exit code.
 pub fn helper_main(name: &str) -> Option<ExitCode> {
-    let role = ROLES.into_iter().find(|role| role.name == name)?;
+    let role = ROLES.into_iter().chain([&crate::mps::KEEPER]).find(|role| role.name == name)?;
     // Otherwise `top` shows `exe`.
     let _ = fs::write("/proc/self/comm", "gpulane");
-    let detached = close_inherited_descriptors().and_then(|()| end_with_owner());
+    let mut detached = close_inherited_descriptors();
+    // The keeper has a daemon to end first.
+    if name != crate::mps::KEEPER.name {
+        detached = detached.and_then(|()| end_with_owner());
+    }
     Some(detached.map_or(ExitCode::FAILURE, |()| (role.main)()))
 }
 
@@ -62,6 +66,16 @@ fn end_with_owner() -> io::Result<()> {
     Ok(())
 }
 
+pub(crate) fn command(role: &Role, stdout: Stdio) -> Command {
+    // This path still works after an upgrade has replaced the file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpulane").arg(role.name);
+    // Ctrl-C is for the owner to handle.
+    command.process_group(0);
+    command.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::null());
+    command
+}
+
 /// A running helper. Dropping it ends it.
 #[derive(Debug)]
 pub(crate) struct Helper(Option<Child>);
@@ -73,12 +87,7 @@ impl Helper {
         environment: &[(&str, Option<String>)],
         stdout: Stdio,
     ) -> io::Result<Self> {
-        // This path still works after an upgrade has replaced the file.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("gpulane").arg(role.name);
-        // Ctrl-C is for the owner to handle.
-        command.process_group(0);
-        command.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::null());
+        let mut command = command(role, stdout);
         for (name, value) in environment {
             match value {
                 Some(value) => command.env(name, value),

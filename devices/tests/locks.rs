@@ -162,3 +162,43 @@ fn every_user_can_use_what_the_first_one_made_and_links_are_refused() {
     let error = host.whole(&["b"]).try_take(|_| false).unwrap_err();
     assert!(error.to_string().contains("b.lock"), "{error}");
 }
+
+#[test]
+fn the_lowest_cap_binds_however_wide_the_lanes_are() {
+    let (host, gpu) = (Host::new(), DeviceId::new("a"));
+    let set = |cap| host.folder().set_share_cap(&gpu, std::num::NonZeroU32::new(cap)).unwrap();
+    set(1);
+    set(2);
+    assert_eq!(host.folder().share_cap(&DeviceId::new("b")), None);
+    let held = [host.slot(8, 0), host.slot(8, 0), host.slot(8, 0)];
+    assert_eq!(held.each_ref().map(Option::is_some), [true, true, false]);
+
+    // As a second user would leave it.
+    fs::write(host.folder().path().join("a.cap-64.other"), "").unwrap();
+    assert_eq!(host.folder().share_cap(&gpu), Some(2));
+    set(0);
+    assert_eq!(host.folder().share_cap(&gpu), None);
+    assert!(host.slot(8, 0).is_some());
+}
+
+#[test]
+fn a_waiter_that_changes_its_share_keeps_its_place() {
+    let host = Host::new();
+    let _held = host.slot(2, 0).unwrap();
+    let mut older = host.whole(&["a"]);
+    assert!(take(&mut older).is_none());
+    older.set_share(Share::Slot { width: 2, memory_mib: 0 });
+    assert!(host.slot(2, 0).is_none());
+    assert!(take(&mut older).unwrap()[0].is_shared());
+}
+
+#[test]
+fn a_preference_orders_only_a_want_of_one_gpu() {
+    let taken = |count| {
+        let host = Host::new();
+        let mut waiter = host.waiter(&["a", "b", "c"], count, Share::Whole);
+        waiter.prefer(|gpu| u32::from(gpu.as_str() == "a"));
+        take(&mut waiter).unwrap().iter().map(|lane| lane.gpu().to_string()).collect::<String>()
+    };
+    assert_eq!([taken(1), taken(2)], ["b", "ab"]);
+}

@@ -3,7 +3,7 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::runtime::Builder;
 
 use super::{
-    attachments, cancel, cmake_module, devices, drain, exec, hook, import, logs, queue, rerun,
+    attachments, cancel, cap, cmake_module, devices, drain, exec, hook, import, logs, queue, rerun,
     resume, run, runs, serve, show, token, worker, workers,
 };
 use crate::exit::{BadInput, Exit};
@@ -27,6 +27,7 @@ enum Command {
     Exec(exec::Args),
     Hook(hook::Args),
     Devices(devices::Args),
+    Cap(cap::Args),
     Runs(runs::Args),
     Show(show::Args),
     Logs(logs::Args),
@@ -62,6 +63,7 @@ impl Cli {
                 Command::Exec(_) => Err(BadInput("put `exec` before its options".into()).into()),
                 Command::Hook(args) => hook::execute(args, &settings),
                 Command::Devices(args) => devices::execute(&args, &settings).await,
+                Command::Cap(args) => cap::execute(&args, &settings),
                 Command::Runs(args) => runs::execute(args, &settings).await,
                 Command::Show(args) => show::execute(args, &settings).await,
                 Command::Logs(args) => logs::execute(args, &settings).await,

@@ -24,7 +24,7 @@ pub struct Which {
 
     /// Its host, if several have that id
     #[arg(long)]
-    host: Option<String>,
+    pub host: Option<String>,
 }
 
 pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {

@@ -2,6 +2,7 @@
 
 mod attachments;
 mod cancel;
+mod cap;
 mod cli;
 mod cmake_module;
 mod devices;

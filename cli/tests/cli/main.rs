@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod cap;
 mod chaos;
 mod ci_formats;
 mod cmake;
@@ -15,6 +16,7 @@ mod lab;
 mod lit;
 mod llvm_libc;
 mod locking;
+mod mps_clients;
 mod order;
 mod output;
 mod pinning;

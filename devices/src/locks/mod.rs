@@ -1,5 +1,6 @@
 //! The lock protocol: on a host, these files are the only authority over who may use a GPU.
 
+mod cap;
 mod folder;
 mod lane;
 mod slots;

@@ -33,7 +33,8 @@ pub(super) fn admit(
     };
     let holders = live_claims(&slots).map_err(at(&slots))?;
     let claims = || holders.iter().map(|(_, claim)| claim).chain([&claim]);
-    let narrowest = claims().map(|claim| claim.width as usize).min().unwrap_or(1);
+    let widths = claims().map(|claim| claim.width).chain(folder.lowest_cap(gpu)?);
+    let narrowest = widths.min().unwrap_or(1) as usize;
     let reserved_mib: u64 = claims().map(|claim| u64::from(claim.memory_mib)).sum();
     let has_room = holders.len() < narrowest
         && (gpu_memory_mib == 0 || reserved_mib <= u64::from(gpu_memory_mib));

@@ -42,6 +42,19 @@ impl Waiter {
         Self { folder: folder.clone(), want, waiting: None, first_in_line: None }
     }
 
+    /// Changes how much of each GPU is wanted. The place in the queue is kept.
+    pub fn set_share(&mut self, share: Share) {
+        self.want.share = share;
+    }
+
+    /// From now on, the GPUs with the lowest key are tried first. A want of several GPUs keeps the
+    /// order of their ids.
+    pub fn prefer(&mut self, key: impl Fn(&DeviceId) -> u32) {
+        if self.want.count == 1 {
+            self.want.accepted.sort_by(|(a, _), (b, _)| (key(a), a).cmp(&(key(b), b)));
+        }
+    }
+
     /// Takes the GPUs, or takes none. `in_own_use` are GPUs that the caller cannot use just now
     /// because of its own tests.
     pub fn try_take(&mut self, in_own_use: impl Fn(&DeviceId) -> bool) -> Result<Turn, LockError> {

@@ -28,6 +28,21 @@ static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
+/// A `PATH` that starts with the fake MPS.
+pub fn path_with_mps() -> String {
+    static FOLDER: LazyLock<&Path> = LazyLock::new(|| {
+        let fresh = NamedTempFile::new_in(&*LIBRARIES).unwrap().into_temp_path();
+        let mut cc = Command::new("cc");
+        cc.arg("-o")
+            .arg(&fresh)
+            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fakes/mps_control.c"));
+        assert!(cc.status().unwrap().success(), "mps_control.c does not compile");
+        fresh.persist(LIBRARIES.join("nvidia-cuda-mps-control")).unwrap();
+        &LIBRARIES
+    });
+    format!("{}:{}", FOLDER.display(), env::var("PATH").unwrap())
+}
+
 pub struct Host {
     gpus: &'static str,
     cuda_log: TempPath,

@@ -6,6 +6,7 @@
 mod discovery;
 mod host;
 mod masks;
+mod mps;
 mod program;
 mod warm;
 
@@ -41,6 +42,14 @@ fn main() -> ExitCode {
         masks::no_gpu_is_guessed_when_cuda_cannot_be_asked,
         masks::uuids_name_mig_instances,
         masks::an_index_is_pinned_only_where_it_is_certain,
+        mps::each_obstacle_is_named,
+        mps::the_daemon_is_private_pinned_and_told_to_quit,
+        mps::nothing_is_left_whoever_is_killed,
+        mps::a_client_that_outstays_the_owner_is_terminated_but_not_killed,
+        mps::a_daemon_that_cannot_start_leaves_nothing,
+        mps::only_descendants_are_terminated,
+        mps::recovery_restarts_only_what_it_must,
+        mps::only_an_abandoned_folder_is_swept_away,
         warm::the_holder_is_pinned_detached_and_reaped,
         warm::the_holder_ends_with_a_killed_owner_even_inside_a_hung_driver,
         warm::only_real_nvidia_gpus_are_warmed,

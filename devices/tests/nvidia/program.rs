@@ -1,9 +1,10 @@
 //! What this executable does when it stands in for gpulane.
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 use std::{env, io};
 
+use gpulane_devices::mps::{Mps, terminate_descendants};
 use gpulane_devices::{Gpu, Inventory, Masks, Unavailable, Visible, WarmHolder};
 use serde::{Deserialize, Serialize};
 
@@ -29,9 +30,35 @@ pub fn main(command: &str) -> Option<ExitCode> {
             println!("dropped");
             orders.next();
         }
+        "__mps-last-gpu" => obey(look().gpus.last().unwrap()),
         _ => return None,
     }
     Some(ExitCode::SUCCESS)
+}
+
+/// Answers each line of standard input with one line.
+fn obey(gpu: &Gpu) {
+    let (mut mps, mut clients) = (None, Vec::new());
+    for order in io::stdin().lines().map(Result::unwrap) {
+        let done = match order.as_str() {
+            "obstacle" => Err(io::Error::other(Mps::obstacle(gpu).unwrap_or("none".into()))),
+            "start" => Mps::start(gpu).map(|started| mps = Some(started)),
+            "recover" => mps.as_mut().unwrap().recover(),
+            "drop" => mps.take().map(drop).ok_or(io::ErrorKind::NotFound.into()),
+            "terminate" => {
+                terminate_descendants();
+                Ok(())
+            }
+            // The client gives the answer. Its input closes when this process ends.
+            _ => {
+                let mut client = Command::new("sh");
+                client.args(["-c", order.strip_prefix("spawn ").unwrap()]).stdin(Stdio::piped());
+                clients.push(client.envs(mps.as_ref().unwrap().client_environment()).spawn());
+                continue;
+            }
+        };
+        println!("{}", done.map_or_else(|error| error.to_string(), |()| "ok".into()));
+    }
 }
 
 /// Leaves out any real AMD GPUs of the machine that runs the tests.

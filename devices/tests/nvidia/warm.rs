@@ -36,7 +36,7 @@ impl Drop for Owner {
     }
 }
 
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(30);
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
@@ -44,7 +44,7 @@ fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-fn is_running(pid: u32) -> bool {
+pub fn is_running(pid: u32) -> bool {
     let status = fs::read_to_string(process_folder(pid).join("status"));
     status.is_ok_and(|status| !status.contains("(zombie)"))
 }

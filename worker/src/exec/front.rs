@@ -114,6 +114,7 @@ fn kill_orphans(inherited: &[i32]) {
         if orphans.is_empty() {
             return;
         }
+        gpulane_devices::mps::terminate_descendants();
         orphans.into_iter().for_each(kill_and_reap);
     }
 }

@@ -22,6 +22,9 @@ use crate::supervisor::{Ending, KILL_PATIENCE, LEAK_GRACE, TERMINATION_GRACE, tr
 /// The front sends a signal's number as one byte, with this bit if the whole group had it.
 pub(super) const SENT_TO_GROUP: u8 = 0x80;
 
+const REQUESTS_TO_END: [Signal; 5] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::ABORT, Signal::TERM];
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Kept {
     pub ending: Ending,
@@ -121,6 +124,9 @@ impl<'a> Keeper<'a> {
                     && process::getpgid(Some(command)) == Ok(self.caller_group);
                 let signal = Signal::from_named_raw((byte[0] & !SENT_TO_GROUP).into());
                 signals.extend(signal.filter(|_| !has_had_it));
+            }
+            if signals.iter().any(|signal| REQUESTS_TO_END.contains(signal)) {
+                gpulane_devices::mps::terminate_descendants();
             }
             // After `sudo` it may be another user's.
             signals.into_iter().for_each(|signal| _ = process::kill_process(command, signal));

@@ -51,6 +51,7 @@ pub(super) fn signal_children(signal: Signal) {
 
 /// A child in `spared_group` is signalled alone, because that group holds others' processes too.
 pub(crate) fn signal_children_outside(spared_group: Pid, signal: Signal) {
+    gpulane_devices::mps::terminate_descendants();
     let spared = [spared_group, process::getpgrp()];
     for child in children() {
         // Either may be gone already, or belong to another user after `sudo`.
