@@ -179,9 +179,10 @@ impl Draft<'_> {
         let mut candidates = Vec::new();
         for &arch in self.archs.iter().filter(|a| test.archs.is_empty() || test.archs.contains(a)) {
             let (mut names, mut is_selected) = (Vec::new(), false);
+            let selects_all = self.selector.selects_all_cases(test, arch);
             for (index, written) in test.names().enumerate() {
                 let name = self.names.next(written, arch);
-                let selects = self.selector.selects(test, &name, arch);
+                let selects = self.selector.selects(test, &name, arch) || selects_all;
                 is_selected |= selects;
                 if selects || test.serves_a_fixture() {
                     names.push((index, name));

@@ -41,6 +41,13 @@ impl Selector {
             || !self.labels.is_empty()
     }
 
+    /// Whether the process is asked for by its own name, which a pytest file that could not be
+    /// imported had in the run that is being repeated.
+    pub fn selects_all_cases(&mut self, test: &Test, arch: Arch) -> bool {
+        let only = self.only.as_mut().filter(|_| test.names().all(|name| name != test.name));
+        only.is_some_and(|only| only.remove(&(test.name.as_str().into(), arch)))
+    }
+
     pub fn selects(&mut self, test: &Test, name: &Arc<str>, arch: Arch) -> bool {
         let has = |wanted: &Regex| test.labels.iter().any(|label| wanted.is_match(label));
         self.only.as_mut().is_none_or(|only| only.remove(&(name.clone(), arch)))

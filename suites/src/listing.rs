@@ -13,6 +13,7 @@ use crate::discovery::{ARCH, Search};
 
 /// How much of a failed listing's output explains it.
 const TAIL_BYTES: u64 = 2000;
+const TAIL_LINES: usize = 4;
 
 /// One run of a test program or framework, as its tests will be run.
 pub(crate) struct Listing {
@@ -69,7 +70,9 @@ impl Listing {
             let mut tail = Vec::new();
             log.take(TAIL_BYTES).read_to_end(&mut tail)?;
             let tail = String::from_utf8_lossy(&tail).replace('\0', "");
-            let message = format!("it wrote no list ({status}) {}", tail.trim());
+            let lines: Vec<&str> = tail.lines().map(str::trim).filter(|l| !l.is_empty()).collect();
+            let last = lines[lines.len().saturating_sub(TAIL_LINES)..].join(" / ");
+            let message = format!("it wrote no list ({status}) {last}");
             Err(io::Error::other(message.trim()))
         })
     }

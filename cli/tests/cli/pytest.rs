@@ -196,6 +196,10 @@ fn nothing_that_was_left_out_is_green() {
     ];
     assert_eq!(verdicts(&report), expected);
     assert!(result(&report, "test_broken.py").to_string().contains("no_such_module"));
+    lab.gpulane("logs last test_broken.py").says("import no_such_module");
+    lab.write("test_broken.py", "def test_mended(): pass");
+    let rerun = lab.gpulane("rerun --filter broken --json -").expect(0).json();
+    assert_eq!(verdicts(&rerun), ["test_broken.py::test_mended passed passed"]);
     lab_with(&[]).gpulane("run .").expect(3).says("it found none");
     lab_with(&[("conftest.py", "import no_such_module")])
         .gpulane("run .")

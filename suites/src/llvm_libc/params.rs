@@ -43,6 +43,8 @@ impl Params {
         }
         let [loader_args, args, env] =
             sections.try_into().map_err(|_| "it has more than three sections")?;
+        // A space may be part of an argument or a value, but not of an option.
+        let loader_args = loader_args.iter().map(|word| word.trim().to_owned()).collect();
         let variable = |line: &String| match line.split_once('=') {
             Some((name, value)) if !name.trim().is_empty() => {
                 Ok((name.trim().into(), value.into()))
@@ -66,7 +68,7 @@ mod tests {
     fn both_forms_are_read_however_they_were_saved() {
         let new = r#"["--threads", "32"] ["a b"] {"A": "b=c"}"#;
         assert_eq!(parse("--threads\n32\n---\na b\n---\nA=b=c\n"), new);
-        assert_eq!(parse("\u{feff}--threads\r\n32\r\n\r\n--- \r\na b\r\n---\r\nA=b=c"), new);
+        assert_eq!(parse("\u{feff}--threads \r\n32\r\n\r\n--- \r\na b\r\n---\r\nA=b=c"), new);
         assert_eq!(parse("1\n2\n---\nA=\n"), r#"[] ["1", "2"] {"A": ""}"#);
         assert_eq!(parse("--threads\n---\n---"), r#"["--threads"] [] {}"#);
         assert_eq!(parse("1\n"), r#"[] ["1"] {}"#);

@@ -134,6 +134,7 @@ class Runner:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
+            self.write(f"{report.longreprtext}\n" if report.failed else "")
             self.problems.setdefault(report.outcome, summary(report))
 
     @pytest.hookimpl(hookwrapper=True)
