@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use gpulane_devices::mps::Mps;
 use gpulane_devices::{Inventory, Masks};
-use rustix::process::{Pid, Signal, getpgid, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::host::{Host, card, path_with_mps, process_folder};
@@ -66,7 +66,7 @@ impl Owner {
     fn parts(&self) -> Parts {
         let [daemon, server] = ["daemon", "server"].map(|word| self.logged(word).pop().unwrap());
         let pid = daemon[0].parse().unwrap();
-        let keeper = getpgid(Pid::from_raw(pid as i32)).unwrap().as_raw_pid() as u32;
+        let keeper = group_of(pid).unwrap();
         Parts {
             keeper,
             daemon: pid,
@@ -89,15 +89,18 @@ impl Drop for Owner {
 
 impl Parts {
     fn await_end(&self) {
-        let group = Pid::from_raw(self.keeper as i32);
         eventually("the keeper's process group is empty", || {
             let entries = fs::read_dir("/proc").unwrap().flatten();
             let mut pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-            !pids
-                .any(|pid: u32| getpgid(Pid::from_raw(pid as i32)).ok() == group && is_running(pid))
+            !pids.any(|pid| group_of(pid) == Some(self.keeper) && is_running(pid))
         });
         assert!(!is_running(self.server) && !self.folder.exists());
     }
+}
+
+fn group_of(pid: u32) -> Option<u32> {
+    let stat = fs::read_to_string(process_folder(pid).join("stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(2)?.parse().ok()
 }
 
 fn kill(pid: u32) {
