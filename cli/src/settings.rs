@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use gpulane_devices::Simulation;
+use gpulane_devices::health::{ProbeSettings, Xid};
 use gpulane_devices::locks::LockFolder;
-use gpulane_model::Origin;
+use gpulane_model::{Origin, Span};
 use gpulane_server::ArtifactStore;
 use gpulane_store::{Location, Store};
 
@@ -41,6 +42,14 @@ pub struct Settings {
 
     #[arg(skip = std::env::var("GPULANE_DATABASE").ok())]
     inherited_database: Option<String>,
+
+    /// The site's own health check, run by sh on a GPU after gpulane's probe
+    #[arg(long, global = true, env = "GPULANE_PROBE_COMMAND", value_name = "COMMAND")]
+    probe_command: Option<String>,
+
+    /// How long a health probe may take [default: 30s]
+    #[arg(long, global = true, env = "GPULANE_PROBE_TIMEOUT", value_name = "TIME")]
+    probe_timeout: Option<String>,
 
     #[command(flatten)]
     server: ServerSettings,
@@ -89,6 +98,21 @@ impl Settings {
     pub fn simulation(&self) -> Result<Option<Simulation>> {
         let parsed = given(&self.simulate).map(|gpus| gpus.parse()).transpose();
         Ok(parsed.map_err(|error| BadInput(format!("--simulate: {error}")))?)
+    }
+
+    /// Also refuses a bad `GPULANE_XID`.
+    #[allow(dead_code)]
+    pub fn probe_settings(&self) -> Result<ProbeSettings> {
+        Xid::check_overrides().map_err(|error| BadInput(error.to_string()))?;
+        let refuse = |why: String| BadInput(format!("--probe-timeout: {why}"));
+        let timeout = match given(&self.probe_timeout).map(|text| text.parse::<Span>()) {
+            None => ProbeSettings::default().timeout,
+            Some(span) => span.map_err(|error| refuse(error.to_string()))?.duration(),
+        };
+        if timeout.is_zero() {
+            return Err(refuse("it must be more than zero".into()).into());
+        }
+        Ok(ProbeSettings { command: given(&self.probe_command).cloned(), timeout })
     }
 
     pub async fn open_store(&self) -> Result<Store> {

@@ -10,7 +10,7 @@ use std::{fs, thread};
 
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::{cache, nvidia};
+use crate::{amd, cache, health, mps, nvidia};
 
 /// A process that is stuck in the driver does not die when killed.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
@@ -21,19 +21,26 @@ pub(crate) struct Role {
     pub main: fn() -> ExitCode,
 }
 
-const ROLES: [&Role; 3] = [&cache::INVENTORY, &nvidia::WARM_HOLDER, &nvidia::CUDA_DEVICES];
+const ROLES: [&Role; 5] = [
+    &amd::HIP_PROBE,
+    &nvidia::CUDA_PROBE,
+    &cache::INVENTORY,
+    &nvidia::WARM_HOLDER,
+    &nvidia::CUDA_DEVICES,
+];
+/// These have children to end first, so they watch for their owner's end themselves.
+const KEEPERS: [&Role; 2] = [&health::PROBE_KEEPER, &mps::KEEPER];
 
 /// Runs the helper that `name`, the program's first argument, asks for. `None` if it is no helper.
 ///
 /// Helpers are this same executable, started again. Its `main` must call this before it opens a
 /// file or starts a thread, and return the exit code.
 pub fn helper_main(name: &str) -> Option<ExitCode> {
-    let role = ROLES.into_iter().chain([&crate::mps::KEEPER]).find(|role| role.name == name)?;
+    let role = ROLES.into_iter().chain(KEEPERS).find(|role| role.name == name)?;
     // Otherwise `top` shows `exe`.
     let _ = fs::write("/proc/self/comm", "gpulane");
     let mut detached = close_inherited_descriptors();
-    // The keeper has a daemon to end first.
-    if name != crate::mps::KEEPER.name {
+    if KEEPERS.iter().all(|keeper| keeper.name != name) {
         detached = detached.and_then(|()| end_with_owner());
     }
     Some(detached.map_or(ExitCode::FAILURE, |()| (role.main)()))
@@ -127,7 +134,7 @@ impl Drop for Helper {
 }
 
 /// Work that overruns is left to finish on its own thread.
-fn within<T: Send + 'static>(
+pub(crate) fn within<T: Send + 'static>(
     patience: Duration,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {

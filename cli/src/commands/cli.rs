@@ -4,7 +4,7 @@ use tokio::runtime::Builder;
 
 use super::{
     attachments, cancel, cap, cmake_module, devices, drain, exec, hook, import, logs, queue, rerun,
-    resume, run, runs, serve, show, token, worker, workers,
+    resume, run, runs, serve, show, simulate, token, worker, workers,
 };
 use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;
@@ -43,6 +43,7 @@ enum Command {
     Workers(workers::Args),
     Drain(drain::Args),
     Resume(resume::Args),
+    Simulate(simulate::Args),
 }
 
 impl Cli {
@@ -78,6 +79,7 @@ impl Cli {
                 Command::Queue(args) => queue::execute(&args, &settings).await,
                 Command::Workers(args) => workers::execute(&args, &settings).await,
                 Command::Drain(args) => drain::execute(args, &settings).await,
+                Command::Simulate(args) => simulate::execute(&args, &settings),
                 Command::Resume(args) => resume::execute(args, &settings).await,
             }
         })

@@ -54,15 +54,19 @@ impl Which {
     }
 
     pub fn among<'a>(&self, ids: impl Iterator<Item = &'a str>) -> Result<&'a str, BadInput> {
-        let wanted = self.id.trim().to_lowercase();
-        let mut matching = ids.filter(|id| id.to_lowercase().starts_with(&wanted));
-        let refuse = |how_many| {
-            BadInput(format!(
-                "{how_many} GPU's id starts with `{}`; see `gpulane devices`",
-                self.id
-            ))
-        };
-        let first = matching.next().ok_or_else(|| refuse("no"))?;
-        if matching.all(|other| other == first) { Ok(first) } else { Err(refuse("more than one")) }
+        by_id_prefix(&self.id, ids)
     }
+}
+
+pub fn by_id_prefix<'a>(
+    prefix: &str,
+    ids: impl Iterator<Item = &'a str>,
+) -> Result<&'a str, BadInput> {
+    let wanted = prefix.trim().to_lowercase();
+    let mut matching = ids.filter(|id| id.to_lowercase().starts_with(&wanted));
+    let refuse = |how_many| {
+        BadInput(format!("{how_many} GPU's id starts with `{prefix}`; see `gpulane devices`"))
+    };
+    let first = matching.next().ok_or_else(|| refuse("no"))?;
+    if matching.all(|other| other == first) { Ok(first) } else { Err(refuse("more than one")) }
 }

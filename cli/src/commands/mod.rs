@@ -18,6 +18,7 @@ mod run;
 mod runs;
 mod serve;
 mod show;
+mod simulate;
 mod token;
 mod worker;
 mod workers;

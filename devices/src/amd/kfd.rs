@@ -106,12 +106,30 @@ impl Node {
             .fold(0, |sum: u64, bank| sum.saturating_add(bank.get("size_in_bytes")));
         whole_mib(bytes)
     }
+
+    /// What KFD's files about processes call it. It can change with a reboot.
+    pub fn gpu_id(&self) -> Option<u64> {
+        number_in(&self.folder.join("gpu_id"))
+    }
+
+    /// `None` for a partition, since the kernel counts only for the whole card.
+    pub fn free_mib(&self, root: &Path) -> Option<u32> {
+        let card = root.join(format!("sys/bus/pci/devices/{}.0", self.pci_slot()));
+        let total_mib = whole_mib(number_in(&card.join("mem_info_vram_total"))?);
+        let used_mib = whole_mib(number_in(&card.join("mem_info_vram_used"))?);
+        let is_whole_card = total_mib.abs_diff(self.memory_mib()) < total_mib / 10;
+        is_whole_card.then(|| total_mib.saturating_sub(used_mib))
+    }
 }
 
 /// Only AMD's packaged module has a version. The one in the kernel's tree goes by the kernel's.
 pub(super) fn driver_version(root: &Path) -> Option<String> {
     line_in(&root.join("sys/module/amdgpu/version"))
         .or_else(|| Some(format!("Linux {}", line_in(&root.join("proc/sys/kernel/osrelease"))?)))
+}
+
+pub(super) fn number_in(file: &Path) -> Option<u64> {
+    line_in(file)?.parse().ok()
 }
 
 fn line_in(file: &Path) -> Option<String> {

@@ -66,7 +66,7 @@ impl LockFolder {
     }
 
     /// Opens or creates `path` and tries `lock` on it. `None` means that someone else holds it.
-    pub(super) fn try_lock(
+    pub(crate) fn try_lock(
         &self,
         path: &Path,
         access: Access,
@@ -89,7 +89,7 @@ impl LockFolder {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Access {
+pub(crate) enum Access {
     /// Enough for `flock`, so a file that `flock(1)` created for another user still works.
     Read,
     Write,
@@ -105,7 +105,7 @@ pub(super) fn boot_time_ns() -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
-pub(super) fn file_stem(gpu: &DeviceId) -> String {
+pub(crate) fn file_stem(gpu: &DeviceId) -> String {
     gpu.as_str().replace('/', "_")
 }
 
@@ -117,7 +117,7 @@ pub(super) fn is_still_at(file: &File, path: &Path) -> bool {
 }
 
 /// Follows no link and blocks on no FIFO that another user may have left there.
-pub(super) fn open_existing(path: &Path, access: Access) -> io::Result<File> {
+pub(crate) fn open_existing(path: &Path, access: Access) -> io::Result<File> {
     let access = match access {
         Access::Read => OFlags::RDONLY,
         Access::Write => OFlags::RDWR,

@@ -71,6 +71,11 @@ impl Lane {
         self.path.with_file_name(name)
     }
 
+    pub fn is_inner_folder(folder: &Path) -> bool {
+        let rest = folder.file_name().and_then(|name| name.to_str()?.strip_prefix("inner"));
+        rest.is_some_and(|rest| rest.trim_start_matches('-').bytes().all(|b| b.is_ascii_digit()))
+    }
+
     /// What a supervisor and its test must hold.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.slot.iter().chain([&self.lock]).map(File::as_fd)

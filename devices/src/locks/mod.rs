@@ -7,6 +7,7 @@ mod slots;
 mod ticket;
 mod turn;
 
+pub(crate) use folder::{Access, file_stem, open_existing};
 pub use folder::{LockError, LockFolder};
 pub use lane::{Lane, Share};
 pub use turn::{Turn, Waiter, Want};

@@ -10,6 +10,7 @@ use libloading::Library;
 use crate::Masks;
 use crate::helper::{Helper, Role};
 use crate::masks::{CUDA, CUDA_ORDER};
+use crate::runtime::CallError;
 
 const NO_DEVICE: c_int = 100;
 /// The mask names a GPU twice.
@@ -18,20 +19,12 @@ const INVALID_DEVICE: c_int = 101;
 /// Prints `ok` and the UUID of each GPU that CUDA shows it, on one line; or else an error.
 pub(crate) const CUDA_DEVICES: Role = Role { name: "__cuda-devices", main: print_uuids };
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum CudaError {
-    #[error(transparent)]
-    Load(#[from] libloading::Error),
-    #[error("{function} returned error {code}")]
-    Call { function: &'static str, code: c_int },
-}
-
 /// An initialised driver, with no context. It is never unloaded, since it has threads of its own.
-pub(super) struct Cuda(&'static Library);
+pub(super) struct Cuda(pub &'static Library);
 
 #[expect(unsafe_code, reason = "calls into libcuda")]
 impl Cuda {
-    pub fn init() -> Result<Self, CudaError> {
+    pub fn init() -> Result<Self, CallError> {
         // SAFETY: the driver's library is made to be loaded at run time.
         let library = Box::leak(Box::new(unsafe { Library::new("libcuda.so.1") }?));
         // SAFETY: this is the signature in cuda.h.
@@ -39,7 +32,7 @@ impl Cuda {
         check("cuInit", code).map(|()| Self(library))
     }
 
-    fn uuids(&self) -> Result<Vec<uuid::Uuid>, CudaError> {
+    fn uuids(&self) -> Result<Vec<uuid::Uuid>, CallError> {
         type GetCount = unsafe extern "C" fn(&mut c_int) -> c_int;
         type Get = unsafe extern "C" fn(&mut c_int, c_int) -> c_int;
         type GetUuid = unsafe extern "C" fn(&mut [u8; 16], c_int) -> c_int;
@@ -63,14 +56,14 @@ impl Cuda {
     }
 }
 
-fn check(function: &'static str, code: c_int) -> Result<(), CudaError> {
-    if code == 0 { Ok(()) } else { Err(CudaError::Call { function, code }) }
+fn check(function: &'static str, code: c_int) -> Result<(), CallError> {
+    if code == 0 { Ok(()) } else { Err(CallError::Call { function, code }) }
 }
 
 fn print_uuids() -> ExitCode {
     let answer = match Cuda::init().and_then(|cuda| cuda.uuids()) {
         Ok(uuids) => uuids.iter().fold("ok".to_owned(), |line, uuid| format!("{line} {uuid}")),
-        Err(CudaError::Call { function: "cuInit", code: NO_DEVICE | INVALID_DEVICE }) => {
+        Err(CallError::Call { function: "cuInit", code: NO_DEVICE | INVALID_DEVICE }) => {
             "ok".into()
         }
         Err(error) => error.to_string(),

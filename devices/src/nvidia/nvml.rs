@@ -44,7 +44,7 @@ pub(super) enum Fault {
     Hung(Duration),
 }
 
-fn describe(error: &NvmlError) -> String {
+pub(super) fn describe(error: &NvmlError) -> String {
     match error {
         // The loader's own words name the library.
         NvmlError::LibloadingError(cause) => cause.to_string(),
@@ -144,7 +144,7 @@ fn read_unit(device: &Device) -> Result<Unit, NvmlError> {
 }
 
 /// Old drivers, integrated GPUs and sandboxes each refuse some questions about a healthy card.
-fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+pub(super) fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match answer {
         Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Err(error),
         answer => Ok(answer.ok()),

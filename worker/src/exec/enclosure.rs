@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gpulane_devices::Gpu;
 use gpulane_devices::locks::Lane;
@@ -70,6 +70,16 @@ impl Enclosure {
         let mut file = File::from(memfd_create(FILE_NAME, MemfdFlags::CLOEXEC)?);
         file.write_all(&serde_json::to_vec(self)?)?;
         Ok(file)
+    }
+
+    pub fn of_this_process() -> Option<Self> {
+        Self::nearest(&super::ancestry::ancestors()).ok().flatten()
+    }
+
+    /// The host's own lock folder. Each enclosing lane has put [`Self::locks`] one level below it.
+    pub fn host_locks(&self) -> &Path {
+        let is_host = |folder: &&Path| !Lane::is_inner_folder(folder);
+        self.locks.ancestors().find(is_host).unwrap_or(&self.locks)
     }
 
     pub(super) fn nearest(ancestors: &[Ancestor]) -> Result<Option<Self>, ExecError> {
