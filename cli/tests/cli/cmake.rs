@@ -91,3 +91,18 @@ fn mistakes_are_named_when_configuring() {
         configure(&lab, &format!("gpulane_add_check(mylib {arguments})")).expect(1).says(complaint);
     }
 }
+
+#[test]
+#[ignore = "needs cmake, ctest and ninja"]
+fn by_default_the_targets_run_the_folders_ctest_tests() {
+    let lab = Lab::new("sm_70,sm_90");
+    let project = r#"
+        enable_testing()
+        add_test(NAME pinned COMMAND sh -c "test -n \"$CUDA_VISIBLE_DEVICES\"")
+        gpulane_add_check(mylib ARCHS sm_70 sm_90)"#;
+    configure(&lab, project).expect(0);
+    run(&lab, "ninja -C build check-mylib-sm_90").expect(0);
+    assert_eq!(last_run(&lab), ["pinned sm_90 passed"]);
+    run(&lab, "ninja -C build check-mylib").expect(0);
+    assert_eq!(last_run(&lab), ["pinned sm_70 passed", "pinned sm_90 passed"]);
+}
