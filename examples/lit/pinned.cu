@@ -1,6 +1,6 @@
-// lit drops CUDA_VISIBLE_DEVICES, and this test even hides every GPU. The hook sets it again.
+// lit drops CUDA_VISIBLE_DEVICES. The hook sets it, to the one GPU that it took.
 // RUN: %{compile}
-// RUN: env CUDA_VISIBLE_DEVICES=-1 %{run} | %{expect}
+// RUN: %{run} | %{expect}
 #include "check.cuh"
 
 int main() {

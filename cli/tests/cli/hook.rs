@@ -313,3 +313,23 @@ fn a_hook_works_wherever_gpulane_is_installed_and_replaces_only_a_hook() {
     assert!(lab.read("loader").contains("precious"));
     lab.gpulane("hook -o hook --arch sm_91").expect(2).says("sm_90");
 }
+
+#[test]
+fn the_driver_is_asked_once_for_each_mask() {
+    let lab = lab_with_hook("", "");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../devices/tests/fakes/nvml.c");
+    let mut cc = lab.program("cc");
+    Running::start(cc.args(["-shared", "-fPIC", "-o", "libnvidia-ml.so.1", source]))
+        .finish()
+        .expect(0);
+    let call = |mask: &str, driver_error: &str| {
+        let mut call = hook(&lab, &["printenv", "CUDA_VISIBLE_DEVICES"]);
+        call.env("LD_LIBRARY_PATH", lab.path("")).env("FAKE_GPUS", "90,90");
+        call.env("CUDA_VISIBLE_DEVICES", mask).env("FAKE_NVML_INIT", driver_error);
+        Running::start(&mut call).finish()
+    };
+    call("1", "9").expect(125).says("no GPU can be used");
+    call("1", "0").expect(0).says("GPU-c0de0001");
+    call("1", "9").expect(0).says("GPU-c0de0001");
+    call("0", "9").expect(125);
+}

@@ -376,3 +376,37 @@ fn a_suites_own_failing_code_is_kept() {
     );
     lab.gpulane("run suite --format lit").expect(1).says("NOEXE: s :: a.test (1 of 1)");
 }
+
+#[test]
+#[ignore = "needs lit"]
+fn a_googletest_binary_is_one_test_and_is_skipped_if_all_of_its_cases_are() {
+    let lab = Lab::new("sm_90");
+    write_suite(&lab, "config.test_format = lit.formats.GoogleTest('unit', 'Tests')", &[]);
+    for result in ["COMPLETED", "SKIPPED"] {
+        let case = format!(r#"{{"name": "c", "result": "{result}", "time": "0s"}}"#);
+        let report = format!(r#"{{"testsuites": [{{"name": "S", "testsuite": [{case}]}}]}}"#);
+        let run = format!(
+            r#"test -n "$CUDA_VISIBLE_DEVICES" && echo '{report}' > "${{GTEST_OUTPUT#json:}}""#
+        );
+        let body = format!("if test $# -gt 0; then printf 'S.\\n  c\\n'; else {run}; fi");
+        lab.script(&format!("suite/unit/{result}Tests"), &body);
+    }
+    assert_eq!(
+        verdicts(&lab.run("suite", 0)),
+        ["s :: unit/COMPLETEDTests passed passed", "s :: unit/SKIPPEDTests skipped skipped"]
+    );
+}
+
+#[test]
+#[ignore = "needs lit"]
+fn each_step_gets_as_many_gpus_as_the_rule_says() {
+    let lab = Lab::new("sm_90:2");
+    write_suite(&lab, EXECUTOR, &[("step", "RUN: %{run} true"), ("whole", "RUN: true")]);
+    for gpus in [2, 0] {
+        write_rule(&lab, &format!("gpus = {gpus}"));
+        let report = lab.run("", 0);
+        for test in ["step", "whole"] {
+            assert_eq!(attempt(&report, test)["devices"].as_array().unwrap().len(), gpus);
+        }
+    }
+}
