@@ -61,7 +61,13 @@ pub fn report(error: &anyhow::Error) -> Exit {
         )
         || matches!(
             error.downcast_ref(),
-            Some(StoreError::NoSuchRun(_) | StoreError::UnknownLocation(_))
+            Some(
+                StoreError::NoSuchRun(_)
+                    | StoreError::NoSuchTest(..)
+                    | StoreError::NoSuchMark(_)
+                    | StoreError::Incomparable(_)
+                    | StoreError::UnknownLocation(_)
+            )
         );
     if is_bad_input { Exit::BadInput } else { Exit::Incomplete }
 }

@@ -2,6 +2,7 @@
 
 mod backend;
 mod commands;
+mod comparing;
 mod exit;
 mod fleet_worker;
 mod host;

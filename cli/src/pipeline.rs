@@ -36,7 +36,7 @@ pub async fn on_this_host(
     let coordinator = local_run::open(settings).await?;
     let mut reporter = Reporter::new(options.format, options.reports.use_stdout());
     let ended = local_run::run(settings, &coordinator, host, (plan, stored), &mut reporter).await?;
-    let exit = conclude(&Backend::Local(coordinator), ended.run, &reporter, files).await?;
+    let exit = conclude(&Backend::Local(coordinator), ended.run, &reporter, files, options).await?;
     Ok(if ended.was_interrupted { Exit::Interrupted } else { exit })
 }
 
@@ -69,7 +69,7 @@ pub async fn on_server(
         followed = reporter.follow(&backend, run) => followed?,
         () = listening => return Ok(Exit::Interrupted),
     }
-    let exit = conclude(&backend, run, &reporter, files).await?;
+    let exit = conclude(&backend, run, &reporter, files, options).await?;
     Ok(if was_interrupted { Exit::Interrupted } else { exit })
 }
 
@@ -78,10 +78,14 @@ async fn conclude(
     run: RunId,
     reporter: &Reporter,
     files: ReportFiles,
+    options: &RunOptions,
 ) -> Result<Exit> {
     let run = backend.find(RunChoice::Id(run)).await?;
-    reporter.conclude(backend, &run).await?;
+    let mut changes = Vec::new();
+    let exit = options.fail_on.judge(backend, &run, &mut changes).await?;
+    reporter.conclude(backend, &run, exit).await?;
+    reporter.print(&changes);
     files.write(backend, &run).await?;
     backend.close().await;
-    Ok(Exit::of(&run))
+    Ok(exit)
 }

@@ -79,6 +79,7 @@ pub struct Progress {
 #[into_params(parameter_in = Query)]
 pub struct RunFilter {
     pub suite: Option<String>,
+    pub variant: Option<String>,
     pub branch: Option<String>,
     pub status: Option<RunStatus>,
     /// Only runs older than this one.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::suite_check::{check_archs, check_text, check_timeout, ensure};
-use crate::{Arch, FieldError, Shipment, Span, Suite, limits};
+use crate::{Arch, Baseline, FieldError, Shipment, Span, Suite, limits};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,6 +33,8 @@ pub struct RunRequest {
     pub retries: u32,
     pub revision: Option<String>,
     pub branch: Option<String>,
+    /// A run to compare with, or a branch to find one on.
+    pub baseline: Option<Baseline>,
     /// The folder on the workers that relative paths start from.
     pub root: Option<String>,
     pub shipment: Option<Shipment>,
@@ -103,6 +105,9 @@ impl RunRequest {
             .map_err(|e| FieldError::new(e.message).in_key("label_regex"))?;
         if let Some(shipment) = &self.shipment {
             shipment.check().map_err(|e| e.in_key("shipment"))?;
+        }
+        if let Some(Baseline::Branch(branch)) = &self.baseline {
+            check_text(branch, limits::LABEL_BYTES).map_err(|e| e.in_key("baseline"))?;
         }
         for (key, text, most_bytes) in [
             ("variant", Some(&self.variant), limits::LABEL_BYTES),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::text_form::word_enum;
-use crate::{Arch, Origin, RunId, Verdict};
+use crate::{Arch, Changes, Origin, RunId, Verdict};
 
 word_enum! {
     RunStatus, "run status" {
@@ -55,6 +55,8 @@ pub struct ArchSummary {
     pub duration_ms: u64,
     /// The sum of past durations of its tests that have no verdict yet.
     pub predicted_remaining_ms: u64,
+    /// Against its baseline. Null until the run has ended.
+    pub changes: Option<Changes>,
 }
 
 /// Tests by verdict.
@@ -151,7 +153,14 @@ mod tests {
             let mut counts = Counts::default();
             verdicts.iter().for_each(|verdict| *counts.of_mut(*verdict) += 1);
             let (arch, total) = (Arch::nvidia(9, 0), counts.total());
-            ArchSummary { arch, total, counts, duration_ms: 0, predicted_remaining_ms: 0 }
+            ArchSummary {
+                arch,
+                total,
+                counts,
+                duration_ms: 0,
+                predicted_remaining_ms: 0,
+                changes: None,
+            }
         };
         RunStatus::conclude(&verdicts_by_arch.iter().map(summary).collect::<Vec<_>>()).0
     }

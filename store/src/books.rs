@@ -389,5 +389,6 @@ pub(crate) async fn finish_if_complete(
     let update = "UPDATE run SET status = ?, reason = ?, finished_at_ms = ? WHERE id = ?";
     tx.run(sql!(update, status, reason, now_ms, run)).await?;
     gates::remove(tx, run).await?;
+    crate::compare::conclude(tx, run).await?;
     tx.run(sql!("DELETE FROM need WHERE run_id = ?", run)).await
 }

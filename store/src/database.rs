@@ -14,6 +14,7 @@ use crate::sql::{CHUNK, Row, Sql, Value, sql};
 pub struct Store {
     pub(crate) pools: Pools,
     pub(crate) clock: Clock,
+    pub(crate) digests: Arc<crate::digest::Digests>,
 }
 
 #[derive(Debug, Clone)]
@@ -169,6 +170,21 @@ impl Tx {
         match self.connection {
             Connection::Sqlite(_) => sql!("job INDEXED BY job_waiting"),
             Connection::Postgres(_) => sql!("job"),
+        }
+    }
+
+    /// Joins each verdict `v` to its counted attempts `a`. PostgreSQL is made to look them up one
+    /// by one, since its statistics take a new run to be empty.
+    pub fn attempts_of_verdict(&self) -> Sql {
+        let key = sql!(
+            "a.run_id = v.run_id AND a.test_id = v.test_id AND a.variant_id = v.variant_id
+             AND a.late = FALSE"
+        );
+        match self.connection {
+            Connection::Sqlite(_) => sql!("LEFT JOIN attempt a ON").then(key),
+            Connection::Postgres(_) => sql!("LEFT JOIN LATERAL (SELECT * FROM attempt a WHERE")
+                .then(key)
+                .then(sql!("OFFSET 0) a ON TRUE")),
         }
     }
 

@@ -7,6 +7,12 @@ use sqlx::migrate::MigrateError;
 pub enum StoreError {
     #[error("there is no run {0}")]
     NoSuchRun(RunId),
+    #[error("{0} has no test `{1}`")]
+    NoSuchTest(String, String),
+    #[error("there is no known failure {0}")]
+    NoSuchMark(i64),
+    #[error("{0}")]
+    Incomparable(String),
     #[error("that worker id belongs to another token")]
     NotYourWorker,
     #[error("this Idempotency-Key was used for run {0}, which was a different request")]

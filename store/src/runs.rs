@@ -12,14 +12,14 @@ use crate::{Store, StoreError};
 
 impl Store {
     pub async fn run(&self, id: RunId) -> Result<Run, StoreError> {
-        let runs = select(&mut self.read().await?, sql!("run.id = ?", id)).await?;
-        runs.into_iter().next().ok_or(StoreError::NoSuchRun(id))
+        one(&mut self.read().await?, id).await
     }
 
     pub async fn runs(&self, filter: &RunFilter) -> Result<Page<Run>, StoreError> {
         let limit = page_size(filter.limit);
         let condition = sql!("TRUE")
             .then_if("AND suite = ?", filter.suite.clone())
+            .then_if("AND variant = ?", filter.variant.clone())
             .then_if("AND branch = ?", filter.branch.clone())
             .then_if("AND status = ?", filter.status)
             .then_if("AND run.id < ?", filter.before)
@@ -54,7 +54,21 @@ pub(crate) fn page<T>(mut items: Vec<T>, limit: usize, key: fn(&T) -> i64) -> Pa
     Page { next: items.last().filter(|_| has_more).map(key), items }
 }
 
-async fn select(tx: &mut Tx, condition: Sql) -> Result<Vec<Run>, StoreError> {
+/// The condition for runs of the same suite and variant, on the same kind of GPU.
+pub(crate) fn line_of(run: &Run) -> Sql {
+    let condition = "suite = ? AND variant = ? AND simulated = ?";
+    sql!(condition, run.suite.clone(), run.variant.clone(), run.simulated)
+}
+
+pub(crate) fn on_branch(branch: Option<&str>) -> Sql {
+    branch.map_or_else(|| sql!("branch IS NULL"), |name| sql!("branch = ?", name.to_owned()))
+}
+
+pub(crate) async fn one(tx: &mut Tx, id: RunId) -> Result<Run, StoreError> {
+    select(tx, sql!("run.id = ?", id)).await?.pop().ok_or(StoreError::NoSuchRun(id))
+}
+
+pub(crate) async fn select(tx: &mut Tx, condition: Sql) -> Result<Vec<Run>, StoreError> {
     let select = sql!(
         "SELECT run.*, token.name AS submitter FROM run LEFT JOIN token ON token.id = token_id WHERE"
     );
@@ -102,6 +116,7 @@ pub(crate) async fn summaries(
             counts: counts(&row)?,
             duration_ms: row.get("duration_ms")?,
             predicted_remaining_ms: row.get("predicted_remaining_ms")?,
+            changes: row.json("changes")?,
         });
     }
     Ok(summaries)

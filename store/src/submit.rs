@@ -47,6 +47,7 @@ impl Store {
             return Ok(Submitted { run, is_new: false });
         };
         let Submission { plan, by, request, .. } = submission;
+        crate::compare::keep_choice(&mut tx, run, &plan, simulated).await?;
         let input = values![run, json(&plan.context), request.as_deref().map(compress)];
         tx.insert("INSERT INTO run_input (run_id, context, request) VALUES", vec![input], "")
             .await?;

@@ -3,8 +3,9 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::runtime::Builder;
 
 use super::{
-    attachments, cancel, cap, cmake_module, devices, drain, exec, hook, import, logs, queue, rerun,
-    resume, run, runs, serve, show, simulate, token, worker, workers,
+    attachments, cancel, cap, causes, cmake_module, devices, diff, drain, exec, history, hook,
+    import, known, logs, queue, rerun, resume, run, runs, serve, show, simulate, token, trends,
+    worker, workers,
 };
 use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;
@@ -31,6 +32,11 @@ enum Command {
     Runs(runs::Args),
     Show(show::Args),
     Logs(logs::Args),
+    Diff(diff::Args),
+    History(history::Args),
+    Causes(causes::Args),
+    Trends(trends::Args),
+    Known(known::Args),
     Rerun(rerun::Args),
     Cancel(cancel::Args),
     Import(import::Args),
@@ -68,6 +74,11 @@ impl Cli {
                 Command::Runs(args) => runs::execute(args, &settings).await,
                 Command::Show(args) => show::execute(args, &settings).await,
                 Command::Logs(args) => logs::execute(args, &settings).await,
+                Command::Diff(args) => diff::execute(args, &settings).await,
+                Command::History(args) => history::execute(args, &settings).await,
+                Command::Causes(args) => causes::execute(args, &settings).await,
+                Command::Trends(args) => trends::execute(args, &settings).await,
+                Command::Known(args) => known::execute(args, &settings).await,
                 Command::Rerun(args) => rerun::execute(args, settings).await,
                 Command::Import(args) => import::execute(args, &settings).await,
                 Command::CmakeModule(_) => cmake_module::execute(),

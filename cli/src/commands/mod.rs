@@ -3,13 +3,17 @@
 mod attachments;
 mod cancel;
 mod cap;
+mod causes;
 mod cli;
 mod cmake_module;
 mod devices;
+mod diff;
 mod drain;
 pub mod exec;
+mod history;
 mod hook;
 mod import;
+mod known;
 mod logs;
 mod queue;
 mod rerun;
@@ -20,6 +24,7 @@ mod serve;
 mod show;
 mod simulate;
 mod token;
+mod trends;
 mod worker;
 mod workers;
 

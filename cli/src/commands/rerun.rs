@@ -5,6 +5,7 @@ use gpulane_server::{Coordinator, RerunError};
 
 use super::run::RunOptions;
 use crate::backend::{Backend, RunChoice};
+use crate::comparing::FailOn;
 use crate::exit::{BadInput, Exit};
 use crate::host::Host;
 use crate::order::{ArchChoice, Order};
@@ -28,6 +29,10 @@ pub struct Args {
 
 pub async fn execute(args: Args, settings: Settings) -> Result<Exit> {
     let Args { run, arch, options } = args;
+    if options.fail_on == FailOn::New || options.baseline.is_some() {
+        let why = "a rerun holds only old failures, so it takes no --baseline or --fail-on new";
+        return Err(BadInput(why.into()).into());
+    }
     let backend = Backend::open(&settings).await?;
     let run = backend.find(run).await?;
     if run.imported {

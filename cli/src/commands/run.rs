@@ -2,8 +2,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use gpulane_model::{Arch, FleetDevice, RunRequest, Span};
+use gpulane_model::{Arch, Baseline, FleetDevice, RunRequest, Span};
 
+use crate::comparing::FailOn;
 use crate::exit::{BadInput, Exit};
 use crate::host::Host;
 use crate::order::{ArchChoice, Order};
@@ -93,6 +94,15 @@ pub struct RunOptions {
     #[arg(long)]
     pub branch: Option<String>,
 
+    /// Compare with this run, or with this branch's latest complete one
+    /// [default: the latest on main or master, else on its own branch]
+    #[arg(long, value_name = "RUN|BRANCH", value_parser = baseline)]
+    pub baseline: Option<Baseline>,
+
+    /// Which failures give exit status 1
+    #[arg(long, value_enum, ignore_case = true, default_value_t, conflicts_with = "detach")]
+    pub fail_on: FailOn,
+
     /// How to print the run
     #[arg(long, value_enum, default_value_t, ignore_case = true, conflicts_with = "detach")]
     pub format: Format,
@@ -167,7 +177,18 @@ impl RunOptions {
             priority: self.priority.unwrap_or(0),
             revision: self.revision.clone(),
             branch: self.branch.clone(),
+            baseline: self.baseline.clone(),
             ..RunRequest::default()
         }
+    }
+}
+
+fn baseline(text: &str) -> Result<Baseline, &'static str> {
+    match text.trim_start_matches('#').parse() {
+        Ok(run) => Ok(Baseline::Run(run)),
+        Err(_) if text.is_empty() || text.eq_ignore_ascii_case("last") => {
+            Err("give a run's number or a branch's name, or leave it out for the latest run")
+        }
+        Err(_) => Ok(Baseline::Branch(text.to_owned())),
     }
 }

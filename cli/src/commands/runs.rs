@@ -32,7 +32,7 @@ pub struct Args {
 
 pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let Args { suite, branch, status, limit, json } = args;
-    let filter = RunFilter { suite, branch, status, before: None, limit: Some(limit) };
+    let filter = RunFilter { suite, branch, status, limit: Some(limit), ..RunFilter::default() };
     let runs = Backend::open(settings).await?.runs(&filter).await?.items;
     let titles = ["run", "status", "suite", "archs", "tests", "failed", "created", "took", "notes"];
     if runs.is_empty() && !json {

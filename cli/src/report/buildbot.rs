@@ -18,7 +18,7 @@ pub fn opening(run: &Run, link: Option<&str>) -> String {
     format!("@@@BUILD_STEP {name}@@@\n{}", link.unwrap_or_default())
 }
 
-pub fn closing(run: &Run) -> String {
+pub fn closing(run: &Run, exit: Exit) -> String {
     let mut lines = String::new();
     for arch in &run.archs {
         let counts = (Verdict::ALL.iter().map(|&verdict| (verdict, arch.counts.of(verdict))))
@@ -27,9 +27,10 @@ pub fn closing(run: &Run) -> String {
         lines +=
             &format!("@@@STEP_TEXT@{}: {}@@@\n", arch.arch, counts.collect::<Vec<_>>().join(", "));
     }
+    let has_blemish = run.counts().count(|v| v.is_failure() || v == Verdict::Flaky) > 0;
     lines
-        + match Exit::of(run) {
-            Exit::Success if run.counts().flaky > 0 => "@@@STEP_WARNINGS@@@\n",
+        + match exit {
+            Exit::Success if has_blemish => "@@@STEP_WARNINGS@@@\n",
             Exit::Success => "",
             Exit::TestFailed => "@@@STEP_FAILURE@@@\n",
             // Not the commit's fault.

@@ -5,6 +5,7 @@ use gpulane_model::{Run, TestResult, Verdict};
 
 use super::{buildbot, github, lit, result_line, text, write_summary};
 use crate::backend::Backend;
+use crate::exit::Exit;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -50,7 +51,7 @@ impl Format {
         })
     }
 
-    pub(super) async fn closing(self, backend: &Backend, run: &Run) -> Result<Vec<u8>> {
+    pub(super) async fn closing(self, backend: &Backend, run: &Run, exit: Exit) -> Result<Vec<u8>> {
         let mut out = Vec::new();
         match self {
             Self::Human | Self::Github => write_summary(backend, run, &mut out).await?,
@@ -58,7 +59,7 @@ impl Format {
         }
         match self {
             Self::Human | Self::Lit => {}
-            Self::Buildbot => out.extend(buildbot::closing(run).into_bytes()),
+            Self::Buildbot => out.extend(buildbot::closing(run, exit).into_bytes()),
             Self::Github => {
                 github::finish(backend, run, link(backend, run).as_deref(), &mut out).await?
             }

@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::messages::BARS;
 use super::{Format, text};
 use crate::backend::Backend;
+use crate::exit::Exit;
 
 /// Buildbot ends a step that prints nothing for twenty minutes.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
@@ -27,7 +28,7 @@ impl Reporter {
     }
 
     /// A reader that has gone away, such as `head`, does not stop the run.
-    fn print(&self, text: &[u8]) {
+    pub fn print(&self, text: &[u8]) {
         let _ = BARS.suspend(|| match self.use_stderr {
             true => io::stderr().write_all(text),
             false => io::stdout().write_all(text),
@@ -73,8 +74,8 @@ impl Reporter {
         }
     }
 
-    pub async fn conclude(&self, backend: &Backend, run: &Run) -> Result<()> {
-        self.print(&self.format.closing(backend, run).await?);
+    pub async fn conclude(&self, backend: &Backend, run: &Run, exit: Exit) -> Result<()> {
+        self.print(&self.format.closing(backend, run, exit).await?);
         Ok(())
     }
 
@@ -152,6 +153,7 @@ mod tests {
             counts,
             duration_ms: 20_000,
             predicted_remaining_ms,
+            changes: None,
         };
         assert_eq!(remaining_ms(&arch(0), 10_000), Some(40_000));
         assert_eq!(remaining_ms(&arch(4000), 10_000), Some(2000));

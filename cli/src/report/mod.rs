@@ -7,7 +7,6 @@ mod github;
 mod lit;
 mod live;
 mod messages;
-mod reproduce;
 mod summary;
 pub mod table;
 pub mod text;

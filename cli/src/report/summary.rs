@@ -6,9 +6,9 @@ use std::io::Write;
 
 use anyhow::Result;
 use console::style;
-use gpulane_model::{ResultFilter, Run, TestResult, Verdict};
+use gpulane_model::{ResultFilter, Run, TestResult, Verdict, reproduce_command};
 
-use super::{reproduce, table, text};
+use super::{table, text};
 use crate::backend::Backend;
 
 const TAIL_LINES: usize = 20;
@@ -106,7 +106,8 @@ pub(super) async fn evidence(
         }
     }
     if !run.imported {
-        let command = reproduce::command(run, result, backend.server_url());
+        let command =
+            text::plain(&reproduce_command(run, &result.test, result.arch, backend.server_url()));
         writeln!(out, "  {} {command}", style("reproduce:").bold())?;
     }
     Ok(out)

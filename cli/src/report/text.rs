@@ -82,13 +82,3 @@ pub fn status_style(status: RunStatus) -> Style {
         RunStatus::Incomplete | RunStatus::Cancelled => Style::new().yellow().bold(),
     }
 }
-
-/// A command line that a shell reads back as these words.
-pub fn command_line(words: &[String]) -> String {
-    // The library would switch between kinds of quote inside a regular expression.
-    let quote = |word: &String| match shlex::try_quote(word) {
-        Ok(quoted) if quoted == *word || word.contains('\'') => quoted.into_owned(),
-        _ => format!("'{word}'"),
-    };
-    plain(&words.iter().map(quote).collect::<Vec<_>>().join(" "))
-}

@@ -6,6 +6,7 @@ mod cap;
 mod chaos;
 mod ci_formats;
 mod cmake;
+mod comparing;
 mod ctest;
 mod fleet;
 mod gtest;

@@ -77,7 +77,10 @@ impl From<FieldError> for ApiError {
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         let status = match error {
-            StoreError::NoSuchRun(_) => StatusCode::NOT_FOUND,
+            StoreError::NoSuchRun(_) | StoreError::NoSuchTest(..) | StoreError::NoSuchMark(_) => {
+                StatusCode::NOT_FOUND
+            }
+            StoreError::Incomparable(_) => StatusCode::UNPROCESSABLE_ENTITY,
             StoreError::NotYourWorker => StatusCode::FORBIDDEN,
             StoreError::KeyReused(_) | StoreError::NulInText => StatusCode::UNPROCESSABLE_ENTITY,
             StoreError::DiskFull => StatusCode::INSUFFICIENT_STORAGE,

@@ -23,6 +23,7 @@ macro_rules! on_both {
     };
 }
 
+mod comparing;
 mod concurrency;
 mod ending;
 mod fleet;

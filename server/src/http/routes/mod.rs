@@ -1,6 +1,7 @@
 //! The REST API, a file for each resource.
 
 mod artifacts;
+mod compare;
 mod fleet;
 mod follow;
 mod imports;
@@ -15,6 +16,7 @@ pub(super) fn all() -> OpenApiRouter<super::Service> {
     (runs::routes().merge(follow::routes()).merge(reports::routes()).merge(fleet::routes()))
         .merge(artifacts::routes())
         .merge(imports::routes())
+        .merge(compare::routes())
         .merge(tokens::routes())
         .merge(workers::routes())
 }

@@ -1,16 +1,13 @@
-use gpulane_model::{Run, TestResult};
-
-use super::text;
+use crate::{Arch, Run};
 
 /// A command that runs this one test again, as it was run and under the same locks.
-pub fn command(run: &Run, result: &TestResult, server: Option<&str>) -> String {
+pub fn reproduce_command(run: &Run, test: &str, arch: Arch, server: Option<&str>) -> String {
     let origin = run.origin.as_ref().filter(|origin| !origin.suite_file.is_empty());
     let mut words: Vec<String> = match origin {
         Some(origin) => vec!["gpulane".into(), "run".into(), origin.suite_file.clone()],
         None => vec!["gpulane".into(), "rerun".into(), run.id.to_string()],
     };
-    let mut options =
-        vec![("--arch", result.arch.to_string()), ("--filter", exactly(&result.test))];
+    let mut options = vec![("--arch", arch.to_string()), ("--filter", exactly(test))];
     options.extend(server.map(|url| ("--server", url.to_owned())));
     if let Some(origin) = origin {
         options.extend(origin.features.iter().map(|feature| ("--feature", feature.clone())));
@@ -31,7 +28,19 @@ pub fn command(run: &Run, result: &TestResult, server: Option<&str>) -> String {
             false => words.extend([name.to_owned(), value]),
         }
     }
-    text::command_line(&words)
+    words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// A shell reads it back as this word, unless it has control characters: those are spelled out,
+/// since a terminal would obey them when pasted.
+fn quote(word: &str) -> String {
+    let shown = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    let word: String = word.chars().map(shown).collect();
+    // The library would switch between kinds of quote inside a regular expression.
+    match shlex::try_quote(&word) {
+        Ok(quoted) if quoted == word || word.contains('\'') => quoted.into_owned(),
+        _ => format!("'{word}'"),
+    }
 }
 
 /// A regular expression for this name alone. What is awkward to quote or to paste is written by
