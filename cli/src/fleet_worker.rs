@@ -47,6 +47,7 @@ pub async fn work(
         spool,
         hello,
         artifacts,
+        health: settings.health()?,
         fleet: Some(cache),
     });
     let control = worker.control();

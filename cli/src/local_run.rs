@@ -81,6 +81,7 @@ pub async fn run(
         spool,
         hello,
         artifacts: Arc::new(LocalArtifacts(settings.artifacts()?)),
+        health: settings.health()?,
         fleet: None,
     });
     let control = worker.control();

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use gpulane_model::{Plan, Run, RunId, RunRequest};
+use gpulane_devices::mps::Mps;
+use gpulane_model::{Plan, Run, RunId, RunRequest, Share};
 use serde::Serialize;
 
 use crate::backend::{Backend, RunChoice};
@@ -32,11 +33,22 @@ pub async fn on_this_host(
     let stored = (!is_on_disk).then(|| serde_json::to_vec(&request)).transpose()?;
     let plan = Plan::new(request, &host.archs())?;
     host.warn_of_unavailable();
+    let unshared_gpu =
+        host.visible.gpus.first().filter(|_| plan.context.share.is_serial()).cloned();
 
     let coordinator = local_run::open(settings).await?;
     let mut reporter = Reporter::new(options.format, options.reports.use_stdout());
     let ended = local_run::run(settings, &coordinator, host, (plan, stored), &mut reporter).await?;
+    let estimate_ms = Share::estimate_ms(&coordinator.store().run(ended.run).await?);
     let exit = conclude(&Backend::Local(coordinator), ended.run, &reporter, files, options).await?;
+    if let Some(ms) =
+        estimate_ms.filter(|_| unshared_gpu.is_some_and(|gpu| Mps::obstacle(&gpu).is_none()))
+    {
+        let time = crate::report::text::duration(ms);
+        tracing::info!(
+            "with --share auto, this run may take about {time}, if its kernels leave the GPU room"
+        );
+    }
     Ok(if ended.was_interrupted { Exit::Interrupted } else { exit })
 }
 

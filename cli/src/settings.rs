@@ -11,6 +11,7 @@ use gpulane_devices::locks::LockFolder;
 use gpulane_model::{Origin, Span};
 use gpulane_server::ArtifactStore;
 use gpulane_store::{Location, Store};
+use gpulane_worker::HealthSettings;
 
 use crate::exit::BadInput;
 use crate::remote::{Client, ServerSettings};
@@ -39,6 +40,16 @@ pub struct Settings {
         value_name = "URL"
     )]
     database: Option<String>,
+
+    /// Between probes of a quarantined GPU; it doubles with each that fails
+    #[arg(
+        long,
+        global = true,
+        env = "GPULANE_PROBE_INTERVAL",
+        value_name = "TIME",
+        default_value = "20s"
+    )]
+    probe_interval: gpulane_model::Span,
 
     #[arg(skip = std::env::var("GPULANE_DATABASE").ok())]
     inherited_database: Option<String>,
@@ -125,6 +136,11 @@ impl Settings {
             Location::Sqlite(path) => format!("cannot open {}", path.display()),
             Location::Postgres(_) => "cannot open the PostgreSQL database".to_owned(),
         })
+    }
+
+    pub fn health(&self) -> Result<HealthSettings> {
+        let probe_interval = self.probe_interval.duration();
+        Ok(HealthSettings { probe: self.probe_settings()?, probe_interval })
     }
 
     pub fn database(&self) -> Option<&str> {

@@ -37,6 +37,8 @@ CREATE TABLE run (
     priority        BIGINT NOT NULL,
     retries         BIGINT NOT NULL,
     wait_ms         BIGINT NOT NULL,
+    share           TEXT NOT NULL DEFAULT '1',
+    lean_contexts   BOOLEAN NOT NULL DEFAULT FALSE,
     labels          TEXT NOT NULL, -- JSON
     origin          TEXT NOT NULL, -- JSON
     token_id        BIGINT REFERENCES token,
@@ -63,6 +65,7 @@ CREATE TABLE run_summary (
     variant_id             BIGINT NOT NULL REFERENCES variant,
     position               BIGINT NOT NULL,
     total                  BIGINT NOT NULL,
+    host_only_tests        BIGINT NOT NULL DEFAULT 0,
     passed                 BIGINT NOT NULL DEFAULT 0,
     flaky                  BIGINT NOT NULL DEFAULT 0,
     expected_failure       BIGINT NOT NULL DEFAULT 0,
@@ -141,6 +144,8 @@ CREATE TABLE attempt (
     variant_id    BIGINT NOT NULL,
     late          BOOLEAN NOT NULL,
     fence         BIGINT NOT NULL,
+    step          BIGINT NOT NULL, -- 0 in company, and 1 for the attempt that counts
+    company       TEXT, -- JSON
     outcome       TEXT NOT NULL,
     exit_code     BIGINT,
     signal        BIGINT,
@@ -152,7 +157,7 @@ CREATE TABLE attempt (
     output_bytes  BIGINT NOT NULL,
     notes         TEXT NOT NULL, -- JSON
     attachments   TEXT NOT NULL, -- JSON
-    PRIMARY KEY (run_id, test_id, variant_id, late, fence)
+    PRIMARY KEY (run_id, test_id, variant_id, late, fence, step)
 );
 
 -- An attempt that printed nothing has no row.
@@ -162,8 +167,9 @@ CREATE TABLE log (
     variant_id BIGINT NOT NULL,
     late       BOOLEAN NOT NULL,
     fence      BIGINT NOT NULL,
+    step       BIGINT NOT NULL,
     compressed BYTEA NOT NULL,
-    PRIMARY KEY (run_id, test_id, variant_id, late, fence)
+    PRIMARY KEY (run_id, test_id, variant_id, late, fence, step)
 );
 
 CREATE TABLE verdict (
@@ -183,6 +189,7 @@ CREATE TABLE test_stats (
     variant_id  BIGINT NOT NULL,
     simulated   BOOLEAN NOT NULL,
     failed      BOOLEAN NOT NULL,
+    alone_runs  BIGINT NOT NULL, -- for how many more runs it is not to share a GPU
     duration_ms BIGINT NOT NULL,
     PRIMARY KEY (test_id, variant_id, simulated)
 );
@@ -198,6 +205,7 @@ CREATE TABLE worker (
     labels          TEXT NOT NULL, -- JSON
     running         TEXT NOT NULL, -- JSON
     blocked         TEXT NOT NULL, -- JSON
+    conditions      TEXT NOT NULL DEFAULT '[]', -- JSON
     sync_sequence   BIGINT NOT NULL,
     connected_at_ms BIGINT NOT NULL,
     seen_at_ms      BIGINT NOT NULL
@@ -209,6 +217,7 @@ CREATE TABLE gpu (
     device_id  TEXT NOT NULL,
     arch       TEXT, -- null if it cannot take tests
     memory_mib BIGINT NOT NULL,
+    is_resumed BOOLEAN NOT NULL DEFAULT FALSE, -- until the worker has heard
     device     TEXT NOT NULL, -- JSON
     PRIMARY KEY (worker_id, position)
 );

@@ -37,6 +37,8 @@ CREATE TABLE run (
     priority        INTEGER NOT NULL,
     retries         INTEGER NOT NULL,
     wait_ms         INTEGER NOT NULL,
+    share           TEXT NOT NULL DEFAULT '1',
+    lean_contexts   INT NOT NULL DEFAULT FALSE,
     labels          TEXT NOT NULL, -- JSON
     origin          TEXT NOT NULL, -- JSON
     token_id        INTEGER REFERENCES token,
@@ -63,6 +65,7 @@ CREATE TABLE run_summary (
     variant_id             INTEGER NOT NULL REFERENCES variant,
     position               INTEGER NOT NULL,
     total                  INTEGER NOT NULL,
+    host_only_tests        INTEGER NOT NULL DEFAULT 0,
     passed                 INTEGER NOT NULL DEFAULT 0,
     flaky                  INTEGER NOT NULL DEFAULT 0,
     expected_failure       INTEGER NOT NULL DEFAULT 0,
@@ -141,6 +144,8 @@ CREATE TABLE attempt (
     variant_id    INTEGER NOT NULL,
     late          INT NOT NULL,
     fence         INTEGER NOT NULL,
+    step          INTEGER NOT NULL, -- 0 in company, and 1 for the attempt that counts
+    company       TEXT, -- JSON
     outcome       TEXT NOT NULL,
     exit_code     INTEGER,
     signal        INTEGER,
@@ -152,7 +157,7 @@ CREATE TABLE attempt (
     output_bytes  INTEGER NOT NULL,
     notes         TEXT NOT NULL, -- JSON
     attachments   TEXT NOT NULL, -- JSON
-    PRIMARY KEY (run_id, test_id, variant_id, late, fence)
+    PRIMARY KEY (run_id, test_id, variant_id, late, fence, step)
 ) STRICT, WITHOUT ROWID;
 
 -- An attempt that printed nothing has no row.
@@ -162,8 +167,9 @@ CREATE TABLE log (
     variant_id INTEGER NOT NULL,
     late       INT NOT NULL,
     fence      INTEGER NOT NULL,
+    step       INTEGER NOT NULL,
     compressed BLOB NOT NULL,
-    PRIMARY KEY (run_id, test_id, variant_id, late, fence)
+    PRIMARY KEY (run_id, test_id, variant_id, late, fence, step)
 ) STRICT;
 
 CREATE TABLE verdict (
@@ -183,6 +189,7 @@ CREATE TABLE test_stats (
     variant_id  INTEGER NOT NULL,
     simulated   INT NOT NULL,
     failed      INT NOT NULL,
+    alone_runs  INTEGER NOT NULL, -- for how many more runs it is not to share a GPU
     duration_ms INTEGER NOT NULL,
     PRIMARY KEY (test_id, variant_id, simulated)
 ) STRICT, WITHOUT ROWID;
@@ -198,6 +205,7 @@ CREATE TABLE worker (
     labels          TEXT NOT NULL, -- JSON
     running         TEXT NOT NULL, -- JSON
     blocked         TEXT NOT NULL, -- JSON
+    conditions      TEXT NOT NULL DEFAULT '[]', -- JSON
     sync_sequence   INTEGER NOT NULL,
     connected_at_ms INTEGER NOT NULL,
     seen_at_ms      INTEGER NOT NULL
@@ -209,6 +217,7 @@ CREATE TABLE gpu (
     device_id  TEXT NOT NULL,
     arch       TEXT, -- null if it cannot take tests
     memory_mib INTEGER NOT NULL,
+    is_resumed INT NOT NULL DEFAULT FALSE, -- until the worker has heard
     device     TEXT NOT NULL, -- JSON
     PRIMARY KEY (worker_id, position)
 ) STRICT, WITHOUT ROWID;

@@ -30,6 +30,7 @@ pub struct Rerun {
     pub wait: Option<Span>,
     pub retries: Option<u32>,
     pub priority: Option<i32>,
+    pub share: Option<crate::Share>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, IntoParams)]

@@ -23,6 +23,8 @@ pub struct RunContext {
     /// How long to wait for a GPU that others hold.
     pub wait_ms: u64,
     pub priority: i32,
+    pub share: crate::Share,
+    pub lean_contexts: bool,
     pub shipment: Option<Shipment>,
 }
 

@@ -29,3 +29,5 @@ pub const ATTACHMENTS: usize = 100;
 /// All of one attempt's attachments together.
 pub const ATTACHMENT_BYTES: u64 = 256 << 20;
 pub const GPUS_PER_WORKER: usize = 1024;
+/// Tests on one GPU at once.
+pub const LANES: u32 = 64;

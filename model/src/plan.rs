@@ -122,6 +122,8 @@ impl Plan {
                 root: request.root,
                 wait_ms,
                 priority: request.priority,
+                share: request.share,
+                lean_contexts: request.lean_contexts,
                 shipment: request.shipment,
                 ..context_of(request.suite)
             },

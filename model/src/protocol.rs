@@ -8,9 +8,10 @@ use utoipa::ToSchema;
 
 use crate::request::check_labels;
 use crate::suite_check::{check_text, ensure};
+use crate::text_form::is_default;
 use crate::{
-    Arch, Attachment, AttemptId, Device, DeviceId, FieldError, Log, Need, Outcome, Process, Remark,
-    RunContext, RunId, WorkerId, limits,
+    Arch, Attachment, AttemptId, Device, DeviceId, DeviceState, FieldError, Log, Need, Outcome,
+    Process, Remark, RunContext, RunId, WorkerId, limits,
 };
 
 /// Goes up with every change that the other side would misread. Both must have the same.
@@ -51,6 +52,8 @@ pub struct SyncRequest {
     pub running: Vec<RunningJob>,
     /// What running jobs have printed since the last request.
     pub output: Vec<LiveOutput>,
+    /// The GPUs that can take no test just now.
+    pub conditions: Vec<GpuCondition>,
     /// GPUs that the worker is waiting for, because other processes hold their locks.
     pub blocked: Vec<DeviceId>,
     pub demand: Vec<Demand>,
@@ -70,6 +73,13 @@ pub struct LiveOutput {
     /// How much the job had printed before these bytes. A flood leaves gaps.
     pub offset: u64,
     pub log: Log,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct GpuCondition {
+    pub id: DeviceId,
+    pub state: DeviceState,
+    pub reason: String,
 }
 
 /// What a worker holds for one architecture's GPUs, or for its host-only steps.
@@ -104,6 +114,8 @@ pub struct SyncReply {
     pub ended: Vec<RunId>,
     /// All of the worker's GPUs that must start nothing.
     pub drained: Vec<DeviceId>,
+    /// GPUs whose quarantine an administrator has just ended.
+    pub resumed: Vec<DeviceId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -119,6 +131,15 @@ pub struct Assignment {
     pub predicted_ms: u64,
     /// The job's tests that have no verdict yet.
     pub tests: Vec<String>,
+    /// Those of them that are not to share a GPU, because they are expected or known not to pass.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alone: Vec<String>,
+    /// The prediction comes from earlier runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_history: bool,
+    /// A GPU was found sick after it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_suspect: bool,
     pub process: Process,
 }
 
@@ -129,6 +150,20 @@ pub struct JobReport {
     pub devices: Vec<DeviceId>,
     pub driver: Option<String>,
     pub cases: Vec<CaseReport>,
+    /// An earlier execution in company. Its passes count; `cases` confirms the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(no_recursion)]
+    pub unconfirmed: Option<Box<JobReport>>,
+}
+
+/// How a test ran that shared its GPU or had lean contexts.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Company {
+    pub is_shared: bool,
+    /// Some of this worker's tests that were on the GPU beside it.
+    pub neighbours: Vec<String>,
+    /// About how long it would have taken alone.
+    pub solo_ms: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -152,6 +187,8 @@ pub struct CaseReport {
     pub log: Log,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub company: Option<Company>,
 }
 
 /// Server to worker, as the answer to a long poll.
@@ -187,11 +224,18 @@ impl SyncRequest {
         )
         .map_err(|e| e.in_key("demand"))?;
         for (index, report) in self.reports.iter().enumerate() {
-            for (number, case) in report.cases.iter().enumerate() {
+            for (number, case) in report.executions().flat_map(|one| &one.cases).enumerate() {
                 case.check().map_err(|e| e.in_item("cases", number).in_item("reports", index))?;
             }
         }
         Ok(())
+    }
+}
+
+impl JobReport {
+    /// The one in company, if there was one, and then this one.
+    pub fn executions(&self) -> impl Iterator<Item = &Self> {
+        self.unconfirmed.as_deref().into_iter().chain([self])
     }
 }
 
@@ -219,6 +263,7 @@ impl CaseReport {
             output_bytes: 0,
             log: Log::default(),
             attachments: Vec::new(),
+            company: None,
         }
     }
 }

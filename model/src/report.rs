@@ -48,6 +48,12 @@ pub struct Attempt {
     pub output_bytes: u64,
     /// Files that the test left in its output folder.
     pub attachments: Vec<Attachment>,
+    /// It may have had other tests beside it, so only a pass would count.
+    #[serde(default)]
+    pub shared: bool,
+    /// Some of those tests.
+    #[serde(default)]
+    pub neighbours: Vec<String>,
     /// It arrived after the test was given to another worker or cancelled, and changed no verdict.
     pub late: bool,
 }

@@ -31,6 +31,12 @@ pub struct RunRequest {
     pub wait: Option<Span>,
     #[serde(default)]
     pub retries: u32,
+    /// How many tests may be on a GPU at once. Any but a clean pass is then confirmed alone.
+    #[serde(default)]
+    pub share: crate::Share,
+    /// Gives CUDA one work queue, which starts faster but serialises streams.
+    #[serde(default)]
+    pub lean_contexts: bool,
     pub revision: Option<String>,
     pub branch: Option<String>,
     /// A run to compare with, or a branch to find one on.

@@ -35,6 +35,10 @@ pub struct Run {
     #[serde(default)]
     pub imported: bool,
     pub priority: i32,
+    #[serde(default)]
+    pub share: crate::Share,
+    #[serde(default)]
+    pub lean_contexts: bool,
     /// The name of the token that submitted it. Null for a run without a server.
     pub submitter: Option<String>,
     /// Times are milliseconds since 1970, UTC.

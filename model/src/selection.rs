@@ -51,9 +51,10 @@ impl Selector {
     pub fn selects(&mut self, test: &Test, name: &Arc<str>, arch: Arch) -> bool {
         let has = |wanted: &Regex| test.labels.iter().any(|label| wanted.is_match(label));
         self.only.as_mut().is_none_or(|only| only.remove(&(name.clone(), arch)))
-            && self.filter.as_ref().is_none_or(|filter| filter.is_match(name))
-            && self.labels.iter().all(has)
-            && !self.excluded_label.as_ref().is_some_and(has)
+            && (test.unfiltered
+                || (self.filter.as_ref().is_none_or(|filter| filter.is_match(name))
+                    && self.labels.iter().all(has)
+                    && !self.excluded_label.as_ref().is_some_and(has)))
     }
 
     /// Leaving a test out quietly would let a rerun pass without its failure.

@@ -138,6 +138,8 @@ test_options! {
         skip_reason: Option<String>,
         /// It cannot be run, for this reason.
         error_reason: Option<String>,
+        /// No filter or label leaves it out, as it stands for tests that could not be listed.
+        unfiltered: bool,
     }
     rules {
         /// Put before each name.

@@ -35,12 +35,16 @@ word_enum! {
 }
 
 word_enum! {
-    /// What a test's own tool says about an outcome.
+    /// What a test's own tool, or its worker, says about an outcome.
     Remark, "remark" {
         /// The test is marked to fail, as by pytest's `xfail` or lit's `XFAIL`.
         FailureExpected = "failure_expected",
-        /// The tool tried it again by itself, after a failure.
+        /// It was tried again after a failure: by the tool itself, or alone after sharing a GPU.
         FailedFirst = "failed_first",
+        /// Its GPU was found sick after it.
+        MayHaveBrokenGpu = "may_have_broken_gpu",
+        /// It has done so to a second GPU, which was healthy just before.
+        BrokeGpus = "broke_gpus",
     }
 }
 
@@ -69,6 +73,8 @@ pub struct Tries {
     pub failures: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub losses: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_suspect: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,6 +94,10 @@ impl Tries {
     ) -> Settlement {
         let expect_failure = expect_failure || remark == Some(Remark::FailureExpected);
         match self.settle(outcome, expect_failure, retries) {
+            _ if remark == Some(Remark::BrokeGpus) => Settlement::Final(Verdict::Failed),
+            Settlement::Again(tries) if remark == Some(Remark::MayHaveBrokenGpu) => {
+                Settlement::Again(Self { is_suspect: true, ..tries })
+            }
             Settlement::Final(Verdict::Passed) if remark == Some(Remark::FailedFirst) => {
                 Settlement::Final(Verdict::Flaky)
             }

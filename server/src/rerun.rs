@@ -73,6 +73,7 @@ impl Coordinator {
         request.timeout = changes.timeout.or(request.timeout);
         request.wait = changes.wait.or(request.wait);
         request.retries = changes.retries.unwrap_or(request.retries);
+        request.share = changes.share.unwrap_or(request.share);
         request.priority = changes.priority.unwrap_or(request.priority);
         Ok(request)
     }

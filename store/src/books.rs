@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use gpulane_model::protocol::{CaseReport, JobReport};
-use gpulane_model::{AttemptId, Counts, Outcome, RunId, RunStatus, Settlement, Verdict};
+use gpulane_model::{Arch, AttemptId, Counts, Outcome, RunId, RunStatus, Settlement, Verdict};
 
 use crate::database::Tx;
 use crate::gates::{self, Gates};
@@ -14,6 +14,19 @@ use crate::{StoreError, groups, runs};
 
 /// A worker's figure is not trusted to keep a sum within 64 bits.
 const LONGEST_ATTEMPT_MS: u64 = 400 * 24 * 3600 * 1000;
+
+/// A test that failed only beside others runs alone this many times before it is tried again.
+const ALONE_AFTER_INTERFERENCE: u32 = 10;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct AttemptKey {
+    pub id: AttemptId,
+    pub test_id: i64,
+    pub variant_id: i64,
+    pub late: bool,
+    /// 0 for an attempt in company that was then confirmed alone, else 1.
+    pub step: u32,
+}
 
 #[derive(Default)]
 pub(crate) struct Books {
@@ -25,7 +38,7 @@ pub(crate) struct Books {
     verdicts: Vec<Vec<Value>>,
     withdrawn: Vec<Vec<Value>>,
     /// In key order, so that two transactions lock its rows in the same order.
-    stats: BTreeMap<(i64, i64, bool), (bool, u64)>,
+    stats: BTreeMap<(i64, i64, bool), (bool, u32, u64)>,
     finished_jobs: Vec<AttemptId>,
     released_jobs: Vec<AttemptId>,
     changed_jobs: Vec<Job>,
@@ -89,20 +102,34 @@ impl Books {
 
     /// Settles a job by the report of its current hand-out.
     pub fn settle(&mut self, mut job: Job, report: &JobReport) {
-        let cases: HashMap<&str, &CaseReport> =
-            report.cases.iter().map(|case| (case.test.as_str(), case)).collect();
+        let executions: Vec<(&JobReport, HashMap<&str, &CaseReport>)> = (report.executions())
+            .map(|one| (one, one.cases.iter().map(|case| (case.test.as_str(), case)).collect()))
+            .collect();
         let host = job.holder.take().map(|holder| holder.host).unwrap_or_default();
         let &OpenRun { retries, simulated, .. } = &self.runs[&job.run()];
         for mut test in std::mem::take(&mut job.tests) {
-            let Some(case) = cases.get(&*test.name) else {
+            let tried =
+                executions.iter().filter_map(|(one, cases)| Some((*one, *cases.get(&*test.name)?)));
+            let tried: Vec<(&JobReport, &CaseReport)> = tried.collect();
+            let Some(&(_, case)) = tried.last() else {
                 let verdict = test.tries.without_answer(Verdict::Errored);
                 let reason = Some("its job ended without reporting it");
                 self.conclude(&job, &test, verdict, reason);
                 continue;
             };
-            self.add_attempt(report, case, (test.id, job.variant_id), &host, job.is_replay());
-            let duration_ms = case.duration_ms.min(LONGEST_ATTEMPT_MS);
-            self.count_attempt(job.run(), job.variant_id, duration_ms);
+            for (step, (execution, case)) in
+                tried.iter().rev().zip([1, 0]).map(|(one, step)| (step, one))
+            {
+                let key = AttemptKey {
+                    id: report.attempt,
+                    test_id: test.id,
+                    variant_id: job.variant_id,
+                    late: job.is_replay(),
+                    step,
+                };
+                self.add_attempt(key, execution, case, &host);
+                self.count_attempt(job.run(), job.variant_id, case.duration_ms);
+            }
             match test.tries.settle_remarked(
                 case.outcome,
                 case.remark,
@@ -117,7 +144,19 @@ impl Books {
                     self.conclude(&job, &test, verdict, None);
                     if verdict.is_answer() && !job.is_replay() {
                         let key = (test.id, job.variant_id, simulated);
-                        self.stats.insert(key, (verdict.is_failure(), duration_ms));
+                        let alone_runs = match verdict {
+                            Verdict::Flaky if tried.len() > 1 => ALONE_AFTER_INTERFERENCE,
+                            Verdict::ExpectedFailure => 1,
+                            _ => 0,
+                        };
+                        let solo_ms = case
+                            .company
+                            .as_ref()
+                            .map_or(case.duration_ms, |company| company.solo_ms);
+                        self.stats.insert(
+                            key,
+                            (verdict.is_failure(), alone_runs, solo_ms.min(LONGEST_ATTEMPT_MS)),
+                        );
                     }
                 }
             }
@@ -148,7 +187,8 @@ impl Books {
             CaseReport::unfinished(test.name.to_string(), Outcome::Lost, note.into(), self.now_ms)
         };
         let cases = job.tests.iter().map(lost).collect();
-        let report = JobReport { attempt: job.attempt, devices, driver: None, cases };
+        let report =
+            JobReport { attempt: job.attempt, devices, driver: None, cases, unconfirmed: None };
         self.settle(job, &report);
     }
 
@@ -225,18 +265,19 @@ impl Books {
 
     pub fn add_attempt(
         &mut self,
+        key: AttemptKey,
         report: &JobReport,
         case: &CaseReport,
-        (test_id, variant_id): (i64, i64),
         host: &str,
-        late: bool,
     ) {
-        let key = values![report.attempt.run, test_id, variant_id, late, report.attempt.fence];
+        let key =
+            values![key.id.run, key.test_id, key.variant_id, key.late, key.id.fence, key.step];
         if !case.log.0.is_empty() {
             self.logs.push([key.clone(), values![compress(&case.log.0)]].concat());
         }
         let mut row = key;
         row.extend(values![
+            case.company.as_ref().map(json),
             case.outcome,
             case.exit_code,
             case.signal,
@@ -274,10 +315,12 @@ impl Books {
         use std::mem::take;
         self.effects.has_verdicts |= !self.verdicts.is_empty();
         self.effects.has_work |= !self.released_jobs.is_empty() || !self.changed_jobs.is_empty();
-        let attempts = "INSERT INTO attempt (run_id, test_id, variant_id, late, fence, outcome,
+        let attempts =
+            "INSERT INTO attempt (run_id, test_id, variant_id, late, fence, step, company, outcome,
             exit_code, signal, host, devices, driver, started_at_ms, duration_ms, output_bytes,
             notes, attachments, code) VALUES";
-        let logs = "INSERT INTO log (run_id, test_id, variant_id, late, fence, compressed) VALUES";
+        let logs =
+            "INSERT INTO log (run_id, test_id, variant_id, late, fence, step, compressed) VALUES";
         let verdicts =
             "INSERT INTO verdict (run_id, sequence, test_id, variant_id, verdict, reason) VALUES";
         let withdrawn = "INSERT INTO withdrawn
@@ -289,10 +332,12 @@ impl Books {
 
         let stats = take(&mut self.stats).into_iter();
         tx.insert(
-            "INSERT INTO test_stats (test_id, variant_id, simulated, failed, duration_ms) VALUES",
-            stats.map(|(key, (failed, ms))| values![key.0, key.1, key.2, failed, ms]).collect(),
+            "INSERT INTO test_stats (test_id, variant_id, simulated, failed, alone_runs, duration_ms) VALUES",
+            stats.map(|(key, (failed, alone, ms))| values![key.0, key.1, key.2, failed, alone, ms]).collect(),
             "ON CONFLICT (test_id, variant_id, simulated)
-             DO UPDATE SET failed = excluded.failed, duration_ms = excluded.duration_ms",
+             DO UPDATE SET failed = excluded.failed, duration_ms = excluded.duration_ms,
+                alone_runs = CASE WHEN test_stats.alone_runs > excluded.alone_runs
+                    THEN test_stats.alone_runs - 1 ELSE excluded.alone_runs END",
         )
         .await?;
 
@@ -386,9 +431,30 @@ pub(crate) async fn finish_if_complete(
         Some((status, reason)) => (status, Some(reason)),
         None => RunStatus::conclude(&archs),
     };
+    let (status, reason) = match status {
+        RunStatus::Passed => {
+            arch_without_a_gpu_answer(tx, run).await?.map_or((status, reason), |arch| {
+                (
+                    RunStatus::Incomplete,
+                    Some(format!("every test that needs a GPU was skipped on {arch}")),
+                )
+            })
+        }
+        _ => (status, reason),
+    };
     let update = "UPDATE run SET status = ?, reason = ?, finished_at_ms = ? WHERE id = ?";
     tx.run(sql!(update, status, reason, now_ms, run)).await?;
     gates::remove(tx, run).await?;
     crate::compare::conclude(tx, run).await?;
     tx.run(sql!("DELETE FROM need WHERE run_id = ?", run)).await
+}
+
+/// A host-only step that passes does not make an architecture green.
+async fn arch_without_a_gpu_answer(tx: &mut Tx, run: RunId) -> Result<Option<Arch>, StoreError> {
+    let select = "SELECT arch FROM run_summary JOIN variant ON id = variant_id
+        WHERE run_id = ? AND host_only_tests > 0 AND total > host_only_tests AND skipped > 0
+          AND NOT EXISTS (SELECT 1 FROM attempt
+              WHERE attempt.run_id = run_summary.run_id AND attempt.variant_id = variant.id
+                AND devices <> '[]' AND outcome IN ('passed', 'failed', 'crashed'))";
+    tx.optional(sql!(select, run)).await?.map(|row| row.get("arch")).transpose()
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use gpulane_model::fair_share::{self, Contender, Offer, ShareClock};
-use gpulane_model::protocol::{Assignment, ContextOfRun, Demand, SyncReply, SyncRequest};
-use gpulane_model::{Arch, AttemptId, Card, DeviceId, Need, RunId, RunStatus};
+use gpulane_model::protocol::{
+    Assignment, ContextOfRun, Demand, GpuCondition, SyncReply, SyncRequest,
+};
+use gpulane_model::{Arch, AttemptId, Card, DeviceId, DeviceState, Need, RunId, RunStatus};
 
 use crate::database::Tx;
 use crate::job::{JobTies, OpenTest, attempt_id, rows_of};
@@ -19,7 +21,7 @@ const FIRST_GUESS_MS: u64 = 1000;
 pub(crate) struct Claim<'a> {
     lease: &'a Lease,
     request: &'a SyncRequest,
-    drained: Vec<DeviceId>,
+    orders: Orders,
     pools: Vec<Pool<'a>>,
 }
 
@@ -37,7 +39,7 @@ impl<'a> Claim<'a> {
         lease: &'a Lease,
         request: &'a SyncRequest,
     ) -> Result<Self, StoreError> {
-        let (gpus, drained) = gpus_of(tx, lease).await?;
+        let (gpus, orders) = gpus_of(tx, lease, &request.conditions).await?;
         let mut pools = Vec::new();
         for demand in request.demand.iter().filter(|demand| demand.slots > 0) {
             let cards: Vec<Card> =
@@ -48,7 +50,7 @@ impl<'a> Claim<'a> {
                 pools.push(pool);
             }
         }
-        Ok(Self { lease, request, drained, pools })
+        Ok(Self { lease, request, orders, pools })
     }
 
     pub fn runs(&self) -> Vec<RunId> {
@@ -61,8 +63,8 @@ impl<'a> Claim<'a> {
         now_ms: u64,
         reply: &mut SyncReply,
     ) -> Result<(), StoreError> {
-        let Self { lease, request, drained, pools } = self;
-        reply.drained = drained;
+        let Self { lease, request, orders, pools } = self;
+        (reply.drained, reply.resumed) = (orders.drained, orders.resumed);
         for pool in pools {
             let assignments = pool.deal(tx, lease).await?;
             let attempts: Vec<AttemptId> = assignments.iter().map(|job| job.attempt).collect();
@@ -90,7 +92,8 @@ pub(crate) async fn hand_out_again(
     request: &SyncRequest,
     reply: &mut SyncReply,
 ) -> Result<(), StoreError> {
-    (_, reply.drained) = gpus_of(tx, lease).await?;
+    (_, Orders { drained: reply.drained, resumed: reply.resumed }) =
+        gpus_of(tx, lease, &request.conditions).await?;
     let select = "SELECT job.*, arch FROM job JOIN variant ON variant.id = variant_id
                   WHERE worker_id = ? AND sync_sequence = ?";
     for row in tx.all(sql!(select, lease.worker, request.sequence)).await? {
@@ -114,22 +117,42 @@ async fn add_contexts(
 }
 
 /// The worker's GPUs that are in service, and those that are drained.
-async fn gpus_of(tx: &mut Tx, lease: &Lease) -> Result<(Vec<Card>, Vec<DeviceId>), StoreError> {
-    let select = "SELECT gpu.device_id, arch, memory_mib, reason FROM gpu
+async fn gpus_of(
+    tx: &mut Tx,
+    lease: &Lease,
+    conditions: &[GpuCondition],
+) -> Result<(Vec<Card>, Orders), StoreError> {
+    let select = "SELECT gpu.device_id, arch, memory_mib, is_resumed, reason FROM gpu
             LEFT JOIN drain ON drain.host = ? AND drain.device_id = gpu.device_id
             WHERE worker_id = ? AND arch IS NOT NULL";
-    let (mut gpus, mut drained) = (Vec::new(), Vec::new());
+    let (mut gpus, mut orders) = (Vec::new(), Orders::default());
     for row in tx.all(sql!(select, lease.host.clone(), lease.worker)).await? {
+        let id: DeviceId = row.get("device_id")?;
+        let is_out = conditions.iter().any(|gpu| gpu.id == id && gpu.state != DeviceState::Busy);
+        // The order stands until the worker shows that it has heard, since a reply may be lost.
+        match row.get("is_resumed")? {
+            true if is_out => orders.resumed.push(id.clone()),
+            true => {
+                let heard =
+                    "UPDATE gpu SET is_resumed = FALSE WHERE worker_id = ? AND device_id = ?";
+                tx.run(sql!(heard, lease.worker, id.clone())).await?;
+            }
+            false => {}
+        }
         match row.get::<Option<String>>("reason")? {
-            Some(_) if lease.owner.is_none() => drained.push(row.get("device_id")?),
-            _ => gpus.push(Card::new(
-                &row.get("device_id")?,
-                row.get("arch")?,
-                row.get("memory_mib")?,
-            )),
+            Some(_) if lease.owner.is_none() => orders.drained.push(id),
+            _ if conditions.iter().any(|gpu| gpu.id == id) => {}
+            _ => gpus.push(Card::new(&id, row.get("arch")?, row.get("memory_mib")?)),
         }
     }
-    Ok((gpus, drained))
+    Ok((gpus, orders))
+}
+
+/// What administrators have asked of a worker's GPUs.
+#[derive(Default)]
+struct Orders {
+    drained: Vec<DeviceId>,
+    resumed: Vec<DeviceId>,
 }
 
 /// Whether `run` may use this worker's kind of GPU. One that has not chosen takes real GPUs, and
@@ -291,6 +314,12 @@ fn assignment(
         },
         predicted_ms: predicted_ms(row, typical_ms)?,
         tests: tests.iter().map(|test| test.name.to_string()).collect(),
+        // A retry is of a test that has just failed alone.
+        alone: (tests.iter().filter(|test| test.alone || test.tries.failures > 0))
+            .map(|test| test.name.to_string())
+            .collect(),
+        has_history: row.get::<Option<u64>>("predicted_ms")?.is_some(),
+        is_suspect: tests.iter().any(|test| test.tries.is_suspect),
         process: row.json("process")?,
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gpulane_model::protocol::RunningJob;
+use gpulane_model::protocol::{GpuCondition, RunningJob};
 use gpulane_model::{
     Arch, AttemptId, Device, DeviceId, DeviceState, FleetDevice, RunningTest, WorkerId, WorkerInfo,
 };
@@ -45,7 +45,7 @@ impl Store {
         Ok(archs)
     }
 
-    /// Takes a GPU out of service for a reason, or with `None` puts it back.
+    /// Takes a GPU out of service for a reason, or with `None` puts it back, from quarantine too.
     pub async fn set_drain(
         &self,
         host: &str,
@@ -54,6 +54,9 @@ impl Store {
     ) -> Result<(), StoreError> {
         let mut tx = self.write().await?;
         let (host, device) = (host.to_owned(), device.clone());
+        let resume = "UPDATE gpu SET is_resumed = ? WHERE device_id = ?
+            AND worker_id IN (SELECT id FROM worker WHERE host = ? AND owner IS NULL)";
+        tx.run(sql!(resume, reason.is_none(), device.clone(), host.clone())).await?;
         tx.run(match reason {
             Some(reason) => sql!(
                 "INSERT INTO drain (host, device_id, reason) VALUES (?, ?, ?)
@@ -92,8 +95,13 @@ pub(crate) async fn workers(
     for row in tx.all(sql!("SELECT * FROM worker WHERE owner IS NULL ORDER BY host, id")).await? {
         let (id, host): (WorkerId, String) = (row.get("id")?, row.get("host")?);
         let blocked: Vec<DeviceId> = row.json("blocked")?;
+        let conditions: Vec<GpuCondition> = row.json("conditions")?;
         let in_fleet = |mut device: Device| {
-            let held_by_others = blocked.contains(&device.id);
+            let condition = conditions.iter().find(|gpu| gpu.id == device.id);
+            if let Some(condition) = condition.filter(|_| device.state == DeviceState::Idle) {
+                (device.state, device.reason) = (condition.state, Some(condition.reason.clone()));
+            }
+            let held_by_others = blocked.contains(&device.id) || device.state == DeviceState::Busy;
             if held_by_others && device.state == DeviceState::Idle {
                 device.state = DeviceState::Running;
             }

@@ -13,6 +13,7 @@ use crate::sql::{CHUNK, Row, sql, values};
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Past {
     pub failed: bool,
+    pub wants_own_gpu: bool,
     pub duration_ms: u64,
 }
 
@@ -64,11 +65,19 @@ pub(crate) async fn past(
 ) -> Result<HashMap<(i64, i64), Past>, StoreError> {
     let mut past = HashMap::new();
     for chunk in test_ids.chunks(CHUNK) {
-        let select = sql!("SELECT test_id, variant_id, failed, duration_ms FROM test_stats")
-            .then(sql!("WHERE simulated = ? AND test_id IN", simulated).list(chunk.iter().copied()))
-            .then(sql!("AND variant_id IN").list(variant_ids.iter().copied()));
+        let select =
+            sql!("SELECT test_id, variant_id, failed, alone_runs, duration_ms FROM test_stats")
+                .then(
+                    sql!("WHERE simulated = ? AND test_id IN", simulated)
+                        .list(chunk.iter().copied()),
+                )
+                .then(sql!("AND variant_id IN").list(variant_ids.iter().copied()));
         for row in tx.all(select).await? {
-            let latest = Past { failed: row.get("failed")?, duration_ms: row.get("duration_ms")? };
+            let latest = Past {
+                failed: row.get("failed")?,
+                wants_own_gpu: row.get::<u32>("alone_runs")? > 0,
+                duration_ms: row.get("duration_ms")?,
+            };
             past.insert((row.get("test_id")?, row.get("variant_id")?), latest);
         }
     }

@@ -3,7 +3,7 @@
 use gpulane_model::protocol::{CaseReport, JobReport};
 use gpulane_model::{AttemptId, Import, ImportLabels, RunContext, RunId, RunStatus, TokenId};
 
-use crate::books::{Books, finish_if_complete};
+use crate::books::{AttemptKey, Books, finish_if_complete};
 use crate::database::Tx;
 use crate::sql::{CHUNK, compress, json, sql, values};
 use crate::submit::earlier_run;
@@ -60,9 +60,16 @@ impl Store {
             let test_id = test_ids[&test.name];
             for (case, fence) in test.attempts.into_iter().zip(1..) {
                 let attempt = AttemptId { run, job: 0, fence };
-                let report = JobReport { attempt, devices: vec![], driver: None, cases: vec![] };
+                let report = JobReport {
+                    attempt,
+                    devices: vec![],
+                    driver: None,
+                    cases: vec![],
+                    unconfirmed: None,
+                };
                 let case = CaseReport { started_at_ms: books.now_ms, ..case };
-                books.add_attempt(&report, &case, (test_id, variant_id), HOST, false);
+                let key = AttemptKey { id: attempt, test_id, variant_id, late: false, step: 1 };
+                books.add_attempt(key, &report, &case, HOST);
                 books.count_attempt(run, variant_id, case.duration_ms);
             }
             books.add_verdict(run, variant_id, test_id, test.verdict, None);

@@ -48,6 +48,8 @@ pub(crate) struct OpenTest {
     pub name: Arc<str>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expect_failure: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub alone: bool,
     #[serde(flatten)]
     pub tries: Tries,
 }

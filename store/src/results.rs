@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use gpulane_model::protocol::Company;
 use gpulane_model::{Arch, Attempt, Log, Page, ResultFilter, RunId, TestResult, Verdict};
 
 use crate::database::Tx;
@@ -45,7 +46,9 @@ impl Store {
         let select =
             sql!("SELECT * FROM attempt WHERE run_id = ? AND test_id IN", run).list(test_ids);
         let mut attempts: HashMap<(i64, i64), Vec<Attempt>> = HashMap::new();
-        for row in tx.all(select.then(sql!("ORDER BY test_id, variant_id, late, fence"))).await? {
+        for row in
+            tx.all(select.then(sql!("ORDER BY test_id, variant_id, late, fence, step"))).await?
+        {
             let earlier =
                 attempts.entry((row.get("test_id")?, row.get("variant_id")?)).or_default();
             earlier.push(attempt(&row, earlier.len() as u32 + 1)?);
@@ -78,15 +81,15 @@ impl Store {
         let suite = suite_of(&mut tx, run).await?;
         let select = sql!(
             "SELECT compressed FROM attempt JOIN variant ON variant.id = variant_id
-             LEFT JOIN log USING (run_id, test_id, variant_id, late, fence)
+             LEFT JOIN log USING (run_id, test_id, variant_id, late, fence, step)
              WHERE run_id = ? AND arch = ? AND test_id =",
             run,
             arch,
         );
         let choice = match number {
             Some(0) => return Ok(None),
-            Some(number) => sql!("ORDER BY late, fence LIMIT 1 OFFSET ?", number - 1),
-            None => sql!("ORDER BY late, fence DESC LIMIT 1"),
+            Some(number) => sql!("ORDER BY late, fence, step LIMIT 1 OFFSET ?", number - 1),
+            None => sql!("ORDER BY late, fence DESC, step DESC LIMIT 1"),
         };
         let row = tx.optional(select.then(test_id(suite, test)).then(choice)).await?;
         row.map(|row| Ok(Log(row.decompress("compressed")?.unwrap_or_default()))).transpose()
@@ -108,7 +111,10 @@ pub(crate) fn containing(text: &str) -> String {
 }
 
 fn attempt(row: &Row, number: u32) -> Result<Attempt, StoreError> {
+    let company: Option<Company> = row.optional_json("company")?;
     Ok(Attempt {
+        shared: company.as_ref().is_some_and(|company| company.is_shared),
+        neighbours: company.map(|company| company.neighbours).unwrap_or_default(),
         number,
         outcome: row.get("outcome")?,
         code: row.get("code")?,

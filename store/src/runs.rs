@@ -89,6 +89,8 @@ pub(crate) async fn select(tx: &mut Tx, condition: Sql) -> Result<Vec<Run>, Stor
             partial: row.get("partial")?,
             imported: row.get("imported")?,
             priority: row.get("priority")?,
+            share: row.get("share")?,
+            lean_contexts: row.get("lean_contexts")?,
             submitter: row.get("submitter")?,
             created_at_ms: row.get("created_at_ms")?,
             started_at_ms: row.get("started_at_ms")?,

@@ -166,7 +166,16 @@ field!(RunId, TokenId, WorkerId as i64, |id| id.0, |number| Some(Self(number)));
 field!(String as String, |text| text, Some);
 field!(Arc<str> as String, |text| text.to_string(), |text| Some(text.into()));
 field!(DeviceId as String, |id| id.to_string(), |text| Some(Self::new(text)));
-field!(Arch, Outcome, Role, RunStatus, Verdict as String, |w| w.to_string(), |w| w.parse().ok());
+field!(
+    Arch,
+    gpulane_model::Share,
+    Outcome,
+    Role,
+    RunStatus,
+    Verdict as String,
+    |w| w.to_string(),
+    |w| w.parse().ok()
+);
 
 impl<T: Field> Field for Option<T> {
     type Stored = T::Stored;

@@ -113,6 +113,8 @@ async fn insert_run(
         plan.context.priority,
         plan.retries,
         plan.context.wait_ms,
+        plan.context.share,
+        plan.context.lean_contexts,
         json(&plan.labels),
         json(&plan.origin),
         by.token(),
@@ -123,7 +125,7 @@ async fn insert_run(
     ];
     let insert = sql!(
         "INSERT INTO run (status, suite, variant, revision, branch, simulated, partial, priority,
-            retries, wait_ms, labels, origin, token_id, owner, idempotency_key, verdicts,
+            retries, wait_ms, share, lean_contexts, labels, origin, token_id, owner, idempotency_key, verdicts,
             created_at_ms) VALUES"
     );
     let insert = insert.rows([row]).then(sql!("ON CONFLICT DO NOTHING RETURNING id"));
@@ -174,8 +176,14 @@ async fn insert_jobs(
             job.tests.iter().filter_map(|test| past.get(&(ids.tests[&test.name], variant_id)));
         tests.copied().reduce(|a, b| Past {
             failed: a.failed || b.failed,
+            wants_own_gpu: a.wants_own_gpu || b.wants_own_gpu,
             duration_ms: a.duration_ms + b.duration_ms,
         })
+    };
+    let has_company = !plan.context.share.is_serial() || plan.context.lean_contexts;
+    let is_known_not_to_pass = |job: &PlannedJob, name: &Arc<str>| {
+        let past = past.get(&(ids.tests[name], ids.variants[&job.need.arch]));
+        past.is_some_and(|past| past.failed || past.wants_own_gpu)
     };
     let mut jobs: Vec<_> = plan.jobs.iter().map(|job| (job, past_of(job))).collect();
     jobs.sort_by_key(|(job, past)| {
@@ -193,6 +201,8 @@ async fn insert_jobs(
                 id: ids.tests[&test.name],
                 name: test.name.clone(),
                 expect_failure: test.expect_failure,
+                alone: has_company
+                    && (test.expect_failure || is_known_not_to_pass(job, &test.name)),
                 tries: Tries::default(),
             });
             let (need, ties) = (groups.need(job), job.ties.as_deref());
@@ -244,15 +254,18 @@ async fn insert_summaries(
     plan.jobs.iter().for_each(|job| *totals.entry(job.need.arch).or_default() += job.tests.len());
     plan.decided.iter().for_each(|test| *totals.entry(test.arch).or_default() += 1);
     let rows = plan.archs.iter().enumerate().map(|(position, arch)| {
+        let host_only = plan.jobs.iter().filter(|job| job.need.arch == *arch && job.need.gpus == 0);
         let (total, predicted_ms) = (totals.get(arch), predicted_ms.get(arch));
         values![
             ids.run,
             ids.variants[arch],
             position,
             *total.unwrap_or(&0),
+            host_only.map(|job| job.tests.len()).sum::<usize>(),
             *predicted_ms.unwrap_or(&0)
         ]
     });
-    let insert = "INSERT INTO run_summary (run_id, variant_id, position, total, predicted_remaining_ms) VALUES";
+    let insert = "INSERT INTO run_summary 
+        (run_id, variant_id, position, total, host_only_tests, predicted_remaining_ms) VALUES";
     tx.insert(insert, rows.collect(), "").await
 }

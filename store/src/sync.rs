@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use gpulane_model::protocol::{JobReport, SyncReply, SyncRequest};
 use gpulane_model::{AttemptId, RunId, TokenId, WorkerId};
 
-use crate::books::Books;
+use crate::books::{AttemptKey, Books};
 use crate::claim::{self, Claim};
 use crate::database::Tx;
 use crate::job::{Job, OpenTest, attempt_id, rows_of};
@@ -67,11 +67,13 @@ impl Store {
             live::append(&mut tx, worker, &request.output).await?;
             reply.ended = ended(&mut tx, &request.runs).await?;
             tx.run(sql!(
-                "UPDATE worker SET sync_sequence = ?, seen_at_ms = ?, running = ?, blocked = ? WHERE id = ?",
+                "UPDATE worker SET sync_sequence = ?, seen_at_ms = ?, running = ?, blocked = ?,
+                    conditions = ? WHERE id = ?",
                 request.sequence,
                 now_ms,
                 json(&request.running),
                 json(&request.blocked),
+                json(&request.conditions),
                 worker,
             ))
             .await?;
@@ -114,7 +116,8 @@ async fn record(
             let (host, variant_id): (String, i64) = (row.get("host")?, row.get("variant_id")?);
             for test in row.json::<Vec<OpenTest>>("tests")? {
                 if let Some(case) = report.cases.iter().find(|case| case.test == *test.name) {
-                    books.add_attempt(report, case, (test.id, variant_id), &host, true);
+                    let key = AttemptKey { id, test_id: test.id, variant_id, late: true, step: 1 };
+                    books.add_attempt(key, report, case, &host);
                 }
             }
             let delete = "DELETE FROM withdrawn WHERE run_id = ? AND position = ? AND fence = ?";

@@ -80,7 +80,7 @@ impl Search<'_> {
     /// Stands for tests that cannot be found or run, so that their absence is never green.
     pub fn errored(&self, name: &str, archs: Vec<Arch>, reason: String) -> Test {
         let test = self.rule.test(self.name(name), Command::Shell("false".into()));
-        Test { archs, error_reason: Some(reason), ..test }
+        Test { archs, error_reason: Some(reason), unfiltered: true, ..test }
     }
 }
 

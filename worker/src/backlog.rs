@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gpulane_model::protocol::{
-    Assignment, Demand, Holding, JobReport, LiveOutput, RunningJob, SyncReply, SyncRequest,
+    Assignment, Demand, GpuCondition, Holding, JobReport, LiveOutput, RunningJob, SyncReply,
+    SyncRequest,
 };
-use gpulane_model::{Arch, AttemptId, Card, DeviceId, Need, RunContext, RunId};
+use gpulane_model::{Arch, AttemptId, Card, DeviceId, Need, RunContext, RunId, Vendor};
 
 /// A job that has waited this long is behind something slow, and another worker may be idle.
 const STALE_AFTER_MS: u64 = 10_000;
@@ -29,6 +30,26 @@ pub struct Job {
     pub context: Arc<RunContext>,
 }
 
+impl Job {
+    /// Nothing that it finds will need confirming: all of its tests are for a GPU of their own.
+    fn is_decisive(&self) -> bool {
+        self.assignment.alone.len() == self.assignment.tests.len() || self.assignment.is_suspect
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        let may_share = self.assignment.need.gpus == 1 && !self.assignment.process.alone;
+        may_share && !self.context.share.is_serial() && !self.is_decisive()
+    }
+
+    pub(crate) fn is_lean(&self) -> bool {
+        let need = self.assignment.need;
+        self.context.lean_contexts
+            && need.gpus > 0
+            && need.arch.vendor() == Vendor::Nvidia
+            && !self.is_decisive()
+    }
+}
+
 #[derive(Debug)]
 pub struct Backlog {
     capacity: Capacity,
@@ -45,6 +66,10 @@ pub struct Backlog {
     /// Pools that ask for nothing until then.
     paused_until_ms: BTreeMap<Need, u64>,
     drained: Vec<DeviceId>,
+    resumed: Vec<DeviceId>,
+    conditions: Vec<GpuCondition>,
+    /// How many jobs each GPU of an architecture runs at once, where that is not one.
+    lanes: BTreeMap<Arch, u32>,
     blocked: Vec<DeviceId>,
     output: Vec<LiveOutput>,
 }
@@ -52,22 +77,26 @@ pub struct Backlog {
 #[derive(Debug)]
 struct HeldRun {
     context: Arc<RunContext>,
-    /// By class of need, then in the run's order. No queue is empty.
-    queues: BTreeMap<Need, BTreeMap<u32, Queued>>,
+    /// By class of need and whether they share, then in the run's order. No queue is empty.
+    queues: BTreeMap<(Need, bool), BTreeMap<u32, Queued>>,
     running: u32,
     last_start: u64,
 }
 
 #[derive(Debug)]
 struct Queued {
-    assignment: Assignment,
+    job: Job,
     since_ms: u64,
+    /// It has run once in company, and waits to be confirmed alone.
+    is_confirmation: bool,
 }
 
 #[derive(Debug)]
 struct Running {
     need: Need,
     takes_own_lanes: bool,
+    /// Its process has ended, but its outcome is not yet certain.
+    is_resting: bool,
     devices: Vec<DeviceId>,
 }
 
@@ -76,6 +105,9 @@ struct Running {
 pub struct Head {
     pub run: RunId,
     pub class: Need,
+    pub is_shared: bool,
+    /// What the job itself declares.
+    pub memory_mib: u32,
     pub wait_ms: u64,
     /// It is to be started without GPUs.
     pub takes_own_lanes: bool,
@@ -101,6 +133,9 @@ impl Backlog {
             now_ms: 0,
             paused_until_ms: BTreeMap::new(),
             drained: Vec::new(),
+            resumed: Vec::new(),
+            conditions: Vec::new(),
+            lanes: BTreeMap::new(),
             blocked: Vec::new(),
             output: Vec::new(),
         }
@@ -110,59 +145,132 @@ impl Backlog {
     pub fn heads(&self, is_ready: impl Fn(RunId) -> bool) -> Vec<Head> {
         let mut ranked = Vec::new();
         for (&run, held) in self.runs.iter().filter(|(run, _)| is_ready(**run)) {
-            for (&class, queue) in &held.queues {
-                let first = queue.values().next().map(|queued| &queued.assignment.process);
-                let takes_own_lanes = first.is_some_and(|first| first.runner.takes_own_lanes());
+            for (&(class, is_shared), queue) in &held.queues {
+                let Some((position, Queued { job, .. })) = queue.first_key_value() else {
+                    continue;
+                };
+                let takes_own_lanes = job.assignment.process.runner.takes_own_lanes();
                 // One such job keeps every core and all of its architecture's GPUs busy.
-                let is_rival = |job: &Running| job.takes_own_lanes && job.need.arch == class.arch;
+                let is_rival = |job: &Running| {
+                    job.takes_own_lanes && !job.is_resting && job.need.arch == class.arch
+                };
                 if takes_own_lanes && self.running.values().any(is_rival) {
                     continue;
                 }
                 let priority = std::cmp::Reverse(held.context.priority);
-                let rank = (priority, held.running, held.last_start, run, queue.keys().next());
-                ranked.push((
-                    rank,
-                    Head { run, class, wait_ms: held.context.wait_ms, takes_own_lanes },
-                ));
+                let (memory_mib, wait_ms) = (job.assignment.need.memory_mib, held.context.wait_ms);
+                let head = Head { run, class, is_shared, memory_mib, wait_ms, takes_own_lanes };
+                ranked.push(((priority, held.running, held.last_start, run, position), head));
             }
         }
         ranked.sort_unstable_by_key(|(rank, _)| *rank);
         let mut heads: Vec<Head> = Vec::new();
         for (_, head) in ranked {
-            if heads.iter().all(|better| better.class != head.class) {
+            if heads
+                .iter()
+                .all(|better| (better.class, better.is_shared) != (head.class, head.is_shared))
+            {
                 heads.push(head);
             }
         }
         heads
     }
 
+    pub fn peek(&self, head: Head) -> Option<&Job> {
+        let queue = self.runs.get(&head.run)?.queues.get(&(head.class, head.is_shared))?;
+        queue.values().next().map(|queued| &queued.job)
+    }
+
     /// Takes a head's job, unless its run has ended since.
     pub fn start(&mut self, head: Head, devices: Vec<DeviceId>) -> Option<Job> {
-        let held = self.runs.get_mut(&head.run)?;
-        let queue = held.queues.get_mut(&head.class)?;
-        let (_, Queued { assignment, .. }) = queue.pop_first()?;
+        let (held, key) = (self.runs.get_mut(&head.run)?, (head.class, head.is_shared));
+        let queue = held.queues.get_mut(&key)?;
+        let (_, Queued { job, .. }) = queue.pop_first()?;
         if queue.is_empty() {
-            held.queues.remove(&head.class);
+            held.queues.remove(&key);
         }
         self.starts += 1;
         held.last_start = self.starts;
         held.running += 1;
-        let (need, takes_own_lanes) =
-            (assignment.need, assignment.process.runner.takes_own_lanes());
-        self.running.insert(assignment.attempt, Running { need, takes_own_lanes, devices });
-        Some(Job { assignment, context: held.context.clone() })
+        let Assignment { attempt, need, ref process, .. } = job.assignment;
+        let takes_own_lanes = process.runner.takes_own_lanes();
+        self.running.insert(attempt, Running { need, takes_own_lanes, is_resting: false, devices });
+        Some(job)
     }
 
-    /// Says whether the job's pool is about to run dry, in which case a sync is urgent.
-    pub fn finish(&mut self, attempt: AttemptId) -> bool {
-        let Some(Running { need, .. }) = self.running.remove(&attempt) else { return false };
-        if let Some(held) = self.runs.get_mut(&attempt.run) {
+    /// The job has left its GPUs. Says whether its pool is about to run dry, in which case a sync
+    /// is urgent.
+    pub fn rest(&mut self, attempt: AttemptId) -> bool {
+        let Some(job) = self.running.get_mut(&attempt) else { return false };
+        let (need, was_resting) = (job.need, std::mem::replace(&mut job.is_resting, true));
+        job.devices.clear();
+        if let Some(held) = self.runs.get_mut(&attempt.run).filter(|_| !was_resting) {
             held.running = held.running.saturating_sub(1);
         }
         self.paused_until_ms.remove(&pool_of(need));
-        self.output.retain(|output| output.attempt != attempt);
         let queued: usize = self.queues_in(need).map(|(_, queue)| queue.len()).sum();
         queued < self.slots(need) as usize
+    }
+
+    /// Like [`Backlog::rest`], for a job whose report is spooled.
+    pub fn finish(&mut self, attempt: AttemptId) -> bool {
+        let is_running_dry = self.rest(attempt);
+        self.running.remove(&attempt);
+        self.output.retain(|output| output.attempt != attempt);
+        is_running_dry
+    }
+
+    /// Queues a job that was started, to be started again.
+    pub fn put_back(&mut self, job: Job, is_confirmation: bool) {
+        self.finish(job.assignment.attempt);
+        self.enqueue(job.assignment, is_confirmation);
+    }
+
+    fn enqueue(&mut self, assignment: Assignment, is_confirmation: bool) {
+        let (class, attempt) = (self.class_of(assignment.need), assignment.attempt);
+        let fits = assignment.need.fits(self.in_service().map(|(_, card)| *card));
+        match self.runs.get_mut(&attempt.run).filter(|_| self.accepting && fits) {
+            Some(held) => {
+                let job = Job { assignment, context: held.context.clone() };
+                let queue = held.queues.entry((class, job.is_shared())).or_default();
+                queue.insert(attempt.job, Queued { job, since_ms: self.now_ms, is_confirmation });
+            }
+            None => self.returned.push(attempt),
+        }
+    }
+
+    /// Whether the job is running or queued here.
+    pub fn holds(&self, attempt: AttemptId) -> bool {
+        let is_queued =
+            |held: &HeldRun| held.queues.values().any(|queue| queue.contains_key(&attempt.job));
+        self.running.contains_key(&attempt) || self.runs.get(&attempt.run).is_some_and(is_queued)
+    }
+
+    /// GPUs whose quarantine an administrator has ended.
+    pub fn take_resumed(&mut self) -> Vec<DeviceId> {
+        std::mem::take(&mut self.resumed)
+    }
+
+    /// Says whether that is news.
+    pub fn set_conditions(&mut self, conditions: Vec<GpuCondition>) -> bool {
+        let is_news = self.capacity.is_in_fleet && self.conditions != conditions;
+        if is_news {
+            self.conditions = conditions;
+            self.give_back_what_no_longer_fits();
+        }
+        is_news
+    }
+
+    /// Says whether there is now room for more work.
+    pub fn set_lanes(&mut self, lanes: BTreeMap<Arch, u32>) -> bool {
+        let has_grown = lanes.iter().any(|(arch, now)| self.lanes.get(arch).unwrap_or(&1) < now);
+        self.lanes = lanes;
+        has_grown
+    }
+
+    fn give_back_what_no_longer_fits(&mut self) {
+        let cards: Vec<Card> = self.in_service().map(|(_, card)| *card).collect();
+        self.give_back(|queued, _| !queued.job.assignment.need.fits(cards.iter().copied()));
     }
 
     pub fn take_revoked(&mut self) -> Vec<AttemptId> {
@@ -185,9 +293,11 @@ impl Backlog {
         }
         // A job that needs several GPUs is gathering them, unless other processes have them.
         let is_blocked = !self.blocked.is_empty();
-        let stale = self.give_back(|job, is_first| {
-            let is_gathering = is_first && job.assignment.need.gpus > 1 && !is_blocked;
-            now_ms - job.since_ms > STALE_AFTER_MS && !is_gathering
+        let stale = self.give_back(|queued, is_first| {
+            let is_gathering = is_first && queued.job.assignment.need.gpus > 1 && !is_blocked;
+            now_ms - queued.since_ms > STALE_AFTER_MS
+                && !is_gathering
+                && (!queued.is_confirmation || is_blocked)
         });
         self.paused_until_ms.extend(stale.iter().map(|need| (pool_of(*need), now_ms + PAUSE_MS)));
         resumed + stale.len() > 0
@@ -199,9 +309,10 @@ impl Backlog {
         for held in self.runs.values_mut() {
             for queue in held.queues.values_mut() {
                 let first = queue.keys().next().copied();
-                for (_, job) in queue.extract_if(.., |at, job| unwanted(job, Some(*at) == first)) {
-                    self.returned.push(job.assignment.attempt);
-                    needs.push(job.assignment.need);
+                for (_, queued) in queue.extract_if(.., |at, job| unwanted(job, Some(*at) == first))
+                {
+                    self.returned.push(queued.job.assignment.attempt);
+                    needs.push(queued.job.assignment.need);
                 }
             }
             held.queues.retain(|_, queue| !queue.is_empty());
@@ -216,7 +327,9 @@ impl Backlog {
 
     /// The GPUs that may start jobs.
     pub fn in_service(&self) -> impl Iterator<Item = &(DeviceId, Card)> {
-        self.capacity.gpus.iter().filter(|(id, _)| !self.drained.contains(id))
+        let is_out =
+            |id| self.drained.contains(id) || self.conditions.iter().any(|gpu| gpu.id == *id);
+        self.capacity.gpus.iter().filter(move |(id, _)| !is_out(id))
     }
 
     /// Says whether that is news.
@@ -252,6 +365,7 @@ impl Backlog {
                 .map(|(&attempt, job)| RunningJob { attempt, devices: job.devices.clone() })
                 .collect(),
             output: std::mem::take(&mut self.output),
+            conditions: self.conditions.clone(),
             blocked: self.blocked.clone(),
             demand: if self.accepting { self.demand() } else { Vec::new() },
             runs: self.runs.keys().copied().collect(),
@@ -277,21 +391,12 @@ impl Backlog {
             let held = HeldRun { context: new.context, queues, running: 0, last_start: 0 };
             self.runs.entry(new.run).or_insert(held);
         }
-        for assignment in reply.assignments {
-            let (class, attempt) = (self.class_of(assignment.need), assignment.attempt);
-            match self.runs.get_mut(&attempt.run).filter(|_| self.accepting) {
-                Some(held) => {
-                    let job = Queued { assignment, since_ms: self.now_ms };
-                    held.queues.entry(class).or_default().insert(attempt.job, job);
-                }
-                None => self.returned.push(attempt),
-            }
-        }
         if !reply.lease_lost && self.drained != reply.drained {
             self.drained = reply.drained;
-            let cards: Vec<Card> = self.in_service().map(|(_, card)| *card).collect();
-            self.give_back(|job, _| !job.assignment.need.fits(cards.iter().copied()));
+            self.give_back_what_no_longer_fits();
         }
+        self.resumed.extend(reply.resumed);
+        reply.assignments.into_iter().for_each(|assignment| self.enqueue(assignment, false));
     }
 
     /// Needs that the same GPUs satisfy are one class, so a host has few however many sizes a suite
@@ -304,13 +409,17 @@ impl Backlog {
 
     fn slots(&self, pool: Need) -> u32 {
         let gpus = self.in_service().filter(|(_, card)| card.arch == pool.arch);
-        if pool.gpus == 0 { self.capacity.host_slots } else { gpus.count() as u32 }
+        if pool.gpus == 0 {
+            self.capacity.host_slots
+        } else {
+            gpus.count() as u32 * self.lanes.get(&pool.arch).unwrap_or(&1)
+        }
     }
 
     fn queues_in(&self, pool: Need) -> impl Iterator<Item = (RunId, &BTreeMap<u32, Queued>)> {
         self.runs.iter().flat_map(move |(&run, held)| {
             let queues =
-                held.queues.iter().filter(move |(class, _)| pool_of(**class) == pool_of(pool));
+                held.queues.iter().filter(move |(class, _)| pool_of(class.0) == pool_of(pool));
             queues.map(move |(_, queue)| (run, queue))
         })
     }
@@ -328,9 +437,13 @@ impl Backlog {
         let holding = |(&run, held): (&RunId, &HeldRun)| {
             let queues = self.queues_in(pool).filter(|(owner, _)| *owner == run);
             let (queued, queued_ms) = (queues.flat_map(|(_, queue)| queue.values()))
-                .fold((0, 0), |(jobs, ms), job| (jobs + 1, ms + job.assignment.predicted_ms));
-            let running =
-                self.running.iter().filter(|(a, job)| a.run == run && pool_of(job.need) == pool);
+                .fold((0, 0), |(jobs, ms), queued| {
+                    (jobs + 1, ms + queued.job.assignment.predicted_ms)
+                });
+            let running = self
+                .running
+                .iter()
+                .filter(|(a, job)| a.run == run && pool_of(job.need) == pool && !job.is_resting);
             let (priority, running) = (held.context.priority, running.count() as u32);
             (queued + running > 0).then_some(Holding { run, priority, running, queued, queued_ms })
         };

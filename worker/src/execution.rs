@@ -17,9 +17,14 @@ use crate::gtest::Witness;
 use crate::judge::judge;
 use crate::lane::{Cancel, Supervisor};
 use crate::launch::launch_for;
+use crate::scratch::Scratch;
+use crate::sharing::{MpsEnvironments, Seat};
 use crate::supervisor::{Execution, Launch};
 use crate::worker::Shared;
 use crate::workspace::Workspace;
+
+/// With one work queue, a context takes half as long to create.
+const LEAN_CONTEXTS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 
 pub(crate) struct JobRun {
     pub job: Job,
@@ -33,18 +38,68 @@ pub(crate) struct JobRun {
     /// An idle one, going in and coming out.
     pub supervisor: Option<Supervisor>,
     pub cancel: Cancel,
-    pub shared: Arc<Shared>,
+    /// Where live output goes.
+    pub shared: Option<Arc<Shared>>,
+    pub seat: Seat,
+    pub mps: MpsEnvironments,
+    /// Coming out: a process that outlived SIGKILL.
+    pub survivor: Option<i32>,
 }
 
 impl JobRun {
+    /// A run that is alone on its GPUs, and that nobody watches.
+    pub fn new(
+        job: Job,
+        gpus: Vec<Gpu>,
+        (lanes, locks): (Vec<Lane>, LockFolder),
+        workspace: Arc<Workspace>,
+        output_folder: &Scratch,
+        cancel: Cancel,
+    ) -> Self {
+        let output_folder = output_folder.path().to_owned();
+        let (supervisor, shared, seat, mps, survivor) = Default::default();
+        Self {
+            job,
+            gpus,
+            lanes,
+            locks,
+            workspace,
+            output_folder,
+            cancel,
+            supervisor,
+            shared,
+            seat,
+            mps,
+            survivor,
+        }
+    }
+
+    /// What sharing adds to the environment of a process on each GPU.
+    pub fn sharing_environments(&self) -> MpsEnvironments {
+        let lean = self.seat.is_lean.then(|| (LEAN_CONTEXTS.to_owned(), "1".to_owned()));
+        let environment = |gpu: &Gpu| {
+            let mps =
+                self.mps.iter().filter(|(id, _)| *id == gpu.id).flat_map(|(_, all)| all.clone());
+            (gpu.id.clone(), mps.chain(lean.clone()).collect())
+        };
+        self.gpus
+            .iter()
+            .filter(|_| lean.is_some() || !self.mps.is_empty())
+            .map(environment)
+            .collect()
+    }
+
     pub async fn execute(&mut self) -> Vec<CaseReport> {
         if let Runner::Lit { suite } = &self.job.assignment.process.runner {
-            return self.run_lit(&suite.clone(), 1).await;
+            return self.run_lit(&suite.clone(), self.seat.width.max(1)).await;
         }
         let gpus: Vec<&Gpu> = self.gpus.iter().collect();
         let mut launch = launch_for(&self.job, &gpus, &self.workspace.root);
         launch.enclosure =
             Enclosure::of_lanes(self.gpus.clone(), &self.lanes, self.job.context.pin);
+        // First, so that a suite's own setting wins.
+        let sharing = self.sharing_environments().into_iter().flat_map(|(_, variables)| variables);
+        launch.env.splice(..0, sharing.map(|(name, value)| (name, Some(value))));
         let output_folder = self.output_folder.to_string_lossy().into_owned();
         launch.env.push(("GPULANE_OUTPUT_DIR".into(), Some(output_folder)));
 
@@ -91,13 +146,14 @@ impl JobRun {
         let attempt = self.job.assignment.attempt;
         let on_output = |offset: u64, log: Log| {
             let offset = earlier_bytes + offset;
-            if !log.0.is_empty() {
-                self.shared.state().backlog.add_output(LiveOutput { attempt, offset, log });
-                self.shared.has_news.notify_one();
+            if let Some(shared) = self.shared.as_ref().filter(|_| !log.0.is_empty()) {
+                shared.state().backlog.add_output(LiveOutput { attempt, offset, log });
+                shared.has_news.notify_one();
             }
         };
         let mut supervisor = self.supervisor.take().map_or_else(Supervisor::start, Ok)?;
         let execution = supervisor.run(launch, &locks, &mut self.cancel, on_output).await?;
+        self.survivor = execution.survivors.first().copied();
         self.supervisor = execution.survivors.is_empty().then_some(supervisor);
         Ok(execution)
     }

@@ -48,6 +48,7 @@ pub(crate) fn judge(
         output_bytes,
         log,
         attachments: Vec::new(),
+        company: None,
     }
 }
 

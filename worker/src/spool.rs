@@ -182,7 +182,13 @@ mod tests {
 
     fn report(job: u32) -> JobReport {
         let attempt = AttemptId { run: RunId(1), job, fence: 1 };
-        JobReport { attempt, devices: Vec::new(), driver: None, cases: Vec::new() }
+        JobReport {
+            attempt,
+            devices: Vec::new(),
+            driver: None,
+            cases: Vec::new(),
+            unconfirmed: None,
+        }
     }
 
     #[test]

@@ -25,12 +25,16 @@ impl Warmth {
         self.last_used.entry(gpu.id.clone()).or_insert_with(start).1 = Instant::now();
     }
 
-    pub fn release_idle(&mut self, in_use: impl Fn(&DeviceId) -> bool) {
+    pub fn release_idle(
+        &mut self,
+        in_use: impl Fn(&DeviceId) -> bool,
+        is_sick: impl Fn(&DeviceId) -> bool,
+    ) {
         let idle = self.last_used.extract_if(|gpu, (_, used)| {
             if in_use(gpu) {
                 *used = Instant::now();
             }
-            used.elapsed() > LINGER
+            used.elapsed() > LINGER || is_sick(gpu)
         });
         // Ending a holder waits for it, which must not hold up the other GPUs.
         idle.for_each(|(_, holder)| drop(tokio::task::spawn_blocking(|| drop(holder))));

@@ -14,6 +14,7 @@ use crate::backlog::{Backlog, Capacity};
 use crate::cache::Cache;
 use crate::dispatcher::Dispatcher;
 use crate::gate::Gate;
+use crate::health::{Clinic, HealthSettings, Ward};
 use crate::link::{Link, Transport};
 use crate::spool::{Spool, SpoolError};
 use crate::workspace::Workspaces;
@@ -23,6 +24,7 @@ pub struct WorkerOptions {
     pub locks: LockFolder,
     pub spool: Spool,
     pub hello: Hello,
+    pub health: HealthSettings,
     pub artifacts: Arc<dyn Artifacts>,
     /// Set for a worker that serves a server, and so may be one of many.
     pub fleet: Option<Cache>,
@@ -104,7 +106,7 @@ impl Control {
 
 impl Worker {
     pub fn new(options: WorkerOptions) -> Self {
-        let WorkerOptions { gpus, locks, spool, hello, artifacts, fleet } = options;
+        let WorkerOptions { gpus, locks, spool, hello, health, artifacts, fleet } = options;
         let scratch = spool.scratch();
         let backlog = Backlog::new(Capacity {
             gpus: gpus.iter().map(|gpu| (gpu.id.clone(), gpu.card())).collect(),
@@ -118,9 +120,14 @@ impl Worker {
             wake_link: Notify::new(),
             has_news: Notify::new(),
         }));
+        let ward = Ward::new(&gpus, Clinic::new(&gpus, &locks, health), scratch.clone());
         let gate = Gate::new(gpus, locks, fleet.is_none());
         let workspaces = Workspaces::new(scratch, artifacts, fleet);
-        Self { dispatcher: Dispatcher::new(control.clone(), gate, workspaces), control, hello }
+        Self {
+            dispatcher: Dispatcher::new(control.clone(), gate, ward, workspaces),
+            control,
+            hello,
+        }
     }
 
     pub fn control(&self) -> Control {

@@ -27,6 +27,7 @@ pub async fn work_until_dry(api: Api, host: usize, gpus: usize) -> Result<usize>
             let job = backlog.start(head, vec![gpu.id.clone()])?.assignment;
             backlog.finish(job.attempt);
             Some(JobReport {
+                unconfirmed: None,
                 attempt: job.attempt,
                 devices: vec![gpu.id.clone()],
                 driver: Some("580.65.06".into()),

@@ -49,6 +49,7 @@ pub async fn execute(args: Args, settings: Settings) -> Result<Exit> {
         wait: options.wait,
         retries: options.retries,
         priority: options.priority,
+        share: options.share,
     };
     match backend {
         Backend::Local(local) => here(&local, run, &changes, &options, settings).await,

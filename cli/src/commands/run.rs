@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use gpulane_model::{Arch, Baseline, FleetDevice, RunRequest, Span};
+use gpulane_model::{Arch, Baseline, FleetDevice, RunRequest, Share, Span};
 
 use crate::comparing::FailOn;
 use crate::exit::{BadInput, Exit};
@@ -47,6 +47,10 @@ pub struct Args {
     #[arg(short = 'C', long, value_name = "NAME")]
     build_config: Option<String>,
 
+    /// Give CUDA one work queue: tests start faster, but their streams run in turn
+    #[arg(long)]
+    lean_contexts: bool,
+
     /// With --server: upload this folder, and run in the workers' copy of it
     #[arg(long, value_name = "DIR")]
     ship: Option<PathBuf>,
@@ -77,6 +81,11 @@ pub struct RunOptions {
     /// Run a failed test again up to N times; one that then passes is flaky
     #[arg(long, value_name = "N")]
     pub retries: Option<u32>,
+
+    /// Run up to N tests on each GPU at once, or `auto`; any that does not pass is confirmed
+    /// alone [default: 1]
+    #[arg(long, value_name = "N|auto")]
+    pub share: Option<Share>,
 
     /// With --server: from -100 to 100; higher runs first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
@@ -116,6 +125,7 @@ pub async fn execute(args: Args, settings: Settings) -> Result<Exit> {
     let request = RunRequest {
         variant: variant.unwrap_or_default(),
         labels: worker_label,
+        lean_contexts: args.lean_contexts,
         label_regex: args.label.iter().map(ToString::to_string).collect(),
         label_exclude: args.label_exclude.as_ref().map(ToString::to_string),
         ..options.request()
@@ -174,6 +184,7 @@ impl RunOptions {
             timeout: self.timeout,
             wait: self.wait,
             retries: self.retries.unwrap_or(0),
+            share: self.share.unwrap_or_default(),
             priority: self.priority.unwrap_or(0),
             revision: self.revision.clone(),
             branch: self.branch.clone(),

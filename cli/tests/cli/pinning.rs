@@ -157,7 +157,8 @@ fn with_no_gpu_nothing_is_simulated_and_nothing_runs() {
 #[test]
 fn the_driver_is_kept_warm_on_each_gpu_in_use_and_only_during_the_run() {
     let lab = Lab::new("");
-    let wait_for_holder = r#"until grep -qs "$CUDA_VISIBLE_DEVICES" cuda.log; do sleep 0.01; done"#;
+    let wait_for_holder =
+        r#"until test "$(grep -c "$CUDA_VISIBLE_DEVICES" cuda.log)" = 2; do sleep 0.01; done"#;
     lab.suite("", &[("t", wait_for_holder, ""); 4]);
     let report = Running::start(&mut with_fake_driver(&lab, "run --arch sm_90 --json -", "90,80"))
         .finish()
@@ -165,11 +166,9 @@ fn the_driver_is_kept_warm_on_each_gpu_in_use_and_only_during_the_run() {
         .json();
     assert_eq!(report["simulated"], false);
     let log = lab.read("cuda.log");
-    let (pid, gpu) = log.trim().split_once(' ').unwrap();
-    assert_eq!(
-        gpu,
-        results(&report)[0]["attempts"][0]["devices"][0],
-        "one holder, on the GPU in use"
-    );
-    assert!(!exists(pid));
+    assert_eq!(log.lines().count(), 2, "one holder and one probe: {log}");
+    for (pid, gpu) in log.lines().filter_map(|line| line.split_once(' ')) {
+        assert_eq!(gpu, results(&report)[0]["attempts"][0]["devices"][0]);
+        assert!(!exists(pid));
+    }
 }

@@ -116,6 +116,14 @@ fn a_run_in_which_nothing_ran_is_not_green() {
     lab.gpulane("run").expect(3).says("every test was skipped on sm_90");
     lab.gpulane("run --arch gfx942").expect(0);
 
+    lab.suite("skip_exit_code = 77", &[("gpu", "exit 77", ""), ("host", "true", "gpus = 0")]);
+    lab.gpulane("run").expect(3).says("every test that needs a GPU was skipped");
+    lab.gpulane("run --filter host").expect(0);
+
+    let unlistable = "[[discover]]\nkind = 'gtest'\npath = 'crashes'";
+    lab.script("crashes", "exit 1").suite(unlistable, &[("math", "true", "")]);
+    lab.gpulane("run --filter math --arch sm_90").expect(3);
+
     let rule = "[[discover]]\nkind = 'glob'\npath = 'build/{arch}/*_test'";
     lab.script("build/sm_90/a_test", "true").suite(rule, &[("other", "true", "")]);
     lab.gpulane("run").expect(3).says("build/gfx942/*_test does not exist");

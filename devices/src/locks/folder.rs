@@ -42,6 +42,12 @@ impl LockFolder {
         Ok(folder)
     }
 
+    /// The same folder, for waiters that this user's other waiters must queue behind.
+    #[must_use]
+    pub fn as_another_user(&self) -> Self {
+        Self { path: self.path.clone(), owner: format!("{}+", self.owner).into() }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use gpulane_devices::Gpu;
 use gpulane_devices::locks::Lane;
-use gpulane_model::Pin;
+use gpulane_model::{DeviceId, Pin};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +36,8 @@ pub struct Enclosure {
     pub journals: Option<PathBuf>,
     /// The file by which calls wait as one.
     pub company: Option<PathBuf>,
+    /// What sharing adds to the environment of a call on each GPU.
+    pub sharing: Vec<(DeviceId, Vec<(String, String)>)>,
 }
 
 /// How much of its GPUs the enclosing process holds.
@@ -62,6 +64,7 @@ impl Enclosure {
             timeout_ms: None,
             journals: None,
             company: None,
+            sharing: Vec::new(),
         })
     }
 

@@ -67,6 +67,7 @@ impl<'a> Keeper<'a> {
         }
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
+        command.envs(grant.inner.sharing.iter().flat_map(|(_, variables)| variables.clone()));
         for (name, value) in grant.pin_environment() {
             match value {
                 Some(value) => command.env(name, value),

@@ -67,6 +67,14 @@ impl Grant {
         let mut inner = Enclosure::of_lanes(gpus, &lanes, pin).ok_or(ExecError::NoGpu(vec![]))?;
         if let Some(outer) = outer {
             inner.journals.clone_from(&outer.journals);
+            // A step that has asked for the whole GPU runs outside MPS.
+            let shares = |gpu: &DeviceId| {
+                lanes.iter().any(|lane| {
+                    lane.gpu() == gpu
+                        && (lane.is_shared() || outer.tenure == Tenure::Nothing { width: 1 })
+                })
+            };
+            inner.sharing = outer.sharing.iter().filter(|(gpu, _)| shares(gpu)).cloned().collect();
             if outer.tenure == Tenure::Slot {
                 inner.tenure = Tenure::Slot;
             }

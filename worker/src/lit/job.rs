@@ -93,6 +93,7 @@ impl LitJob {
             wait_ms: Some(context.wait_ms),
             timeout_ms: Some(process.timeout_ms),
             journals: Some(overlay.journals()),
+            sharing: run.sharing_environments(),
             company: Some(folder.path().join("company")),
         });
         Ok(Self { launch, overlay, _folder: folder })

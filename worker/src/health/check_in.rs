@@ -1,0 +1,123 @@
+//! Looking at a GPU just before a test, off the test's clock, and just after one that did not pass.
+
+use std::time::{Duration, SystemTime};
+
+use gpulane_devices::Gpu;
+use gpulane_devices::health::{Probe, Xid, XidBlame};
+use gpulane_model::DeviceId;
+
+use super::clinic::{Ailment, MEMORY_NOISE_MIB};
+use super::{Clinic, Status};
+
+/// A process that ended by itself leaves memory only briefly. More is somebody else's.
+const FREEING_PATIENCE: Duration = Duration::from_secs(5);
+/// An Xid event can trail the end of its process.
+const XID_DELAY: Duration = Duration::from_millis(30);
+
+/// What the ward knows of one of the job's GPUs.
+#[derive(Debug, Clone)]
+pub(crate) struct CheckIn {
+    pub gpu: Gpu,
+    pub must_probe: bool,
+    /// How much memory was unaccounted for before its last test.
+    pub unowned_mib: Option<u32>,
+}
+
+pub(crate) struct TurnedAway {
+    pub gpu: DeviceId,
+    pub status: Status,
+}
+
+/// What the devices showed around one job.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Signs {
+    /// For each GPU, before the job.
+    pub unowned_mib: Vec<u32>,
+    pub was_probed: bool,
+    pub is_exclusive: bool,
+    /// For every attempt of the job, such as a foreign process beside it.
+    pub notes: Vec<String>,
+    pub xids: Vec<(DeviceId, Xid)>,
+    /// A foreign process had taken the card by the time that the job failed.
+    pub lost_race: Option<(DeviceId, String)>,
+    /// A process that outlived SIGKILL.
+    pub survivor: Option<i32>,
+}
+
+impl Signs {
+    /// A kernel faulted, by the device's own word.
+    pub fn has_gpu_fault(&self) -> bool {
+        self.xids.iter().any(|(_, xid)| matches!(xid.blame(), XidBlame::Test | XidBlame::Unclear))
+    }
+}
+
+impl Clinic {
+    /// The caller holds the locks.
+    pub async fn check_in(&self, gpus: &[CheckIn], needed_mib: u32) -> Result<Signs, TurnedAway> {
+        let mut signs = Signs::default();
+        for check in gpus {
+            let status = self.check_one(check, needed_mib, &mut signs).await;
+            match status.unwrap_or_else(|ailment| self.quarantine(&check.gpu, ailment)) {
+                Status::InService => {}
+                status => return Err(TurnedAway { gpu: check.gpu.id.clone(), status }),
+            }
+        }
+        Ok(signs)
+    }
+
+    async fn check_one(
+        &self,
+        check: &CheckIn,
+        needed_mib: u32,
+        signs: &mut Signs,
+    ) -> Result<Status, Ailment> {
+        if let Some(record) = self.record_of(&check.gpu) {
+            return Ok(record.into());
+        }
+        let most_mib =
+            check.unowned_mib.map_or(u32::MAX, |mib| mib.saturating_add(MEMORY_NOISE_MIB));
+        let usage = self.usage_once_freed(&check.gpu, most_mib, FREEING_PATIENCE).await?;
+        let status = Status::of(&usage, needed_mib);
+        if status != Status::InService {
+            return Ok(status);
+        }
+        signs.unowned_mib.push(usage.unowned_mib);
+        signs.is_exclusive |= usage.is_exclusive;
+        if !usage.foreign.is_empty() {
+            let named: Vec<String> =
+                usage.foreign.iter().take(4).map(ToString::to_string).collect();
+            signs.notes.push(format!("also on the GPU: {}", named.join(", ")));
+        }
+        if check.must_probe {
+            match self.probe(&check.gpu).await {
+                Probe::Healthy => signs.was_probed = true,
+                Probe::Impossible(reason) => {
+                    tracing::debug!("cannot probe {}: {reason}", check.gpu.id)
+                }
+                Probe::Busy(reason) => return Ok(Status::Busy { reason, from_mib: 0 }),
+                Probe::Sick(reason) => return Err(Ailment::new(reason)),
+            }
+        }
+        Ok(Status::InService)
+    }
+
+    /// Gathers the evidence about a job that did not pass.
+    pub async fn check_out(
+        &self,
+        gpus: &[Gpu],
+        needed_mib: u32,
+        since: SystemTime,
+        signs: &mut Signs,
+    ) {
+        if gpus.iter().any(|gpu| !gpu.simulated) {
+            tokio::time::sleep(XID_DELAY).await;
+        }
+        for gpu in gpus {
+            let mut xids = self.sensors.xids_since(gpu, since);
+            xids.retain(|xid| xid.blame() != XidBlame::Harmless);
+            signs.xids.extend(xids.into_iter().map(|xid| (gpu.id.clone(), xid)));
+            let obstacle = self.usage(gpu).await.ok().and_then(|usage| usage.obstacle(needed_mib));
+            signs.lost_race = signs.lost_race.take().or(obstacle.map(|why| (gpu.id.clone(), why)));
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! A job's stay on its GPUs: the look before it, its process, and the look after.
+
+use std::time::SystemTime;
+
+use gpulane_devices::locks::Lane;
+use gpulane_model::protocol::JobReport;
+use gpulane_model::{DeviceId, Outcome};
+
+use crate::backlog::Job;
+use crate::done::Done;
+use crate::execution::JobRun;
+use crate::health::{CheckIn, Clinic, Signs, TurnedAway};
+use crate::lane::Supervisor;
+use crate::scratch::Scratch;
+use crate::sharing::Seat;
+
+pub(crate) struct Stay {
+    pub run: JobRun,
+    /// As the backlog had it, before it was relocated or narrowed.
+    pub original: Job,
+    pub output_folder: Scratch,
+    pub clinic: Clinic,
+    /// Empty for a job that is granted no GPU.
+    pub check_ins: Vec<CheckIn>,
+}
+
+pub(crate) struct Ended {
+    /// The GPUs that it was granted.
+    pub devices: Vec<DeviceId>,
+    pub seat: Seat,
+    pub supervisor: Option<Supervisor>,
+    pub unused_folder: Option<Scratch>,
+    pub end: End,
+}
+
+pub(crate) enum End {
+    Ran(Box<Done>),
+    TurnedAway(Box<Job>, TurnedAway),
+}
+
+impl Stay {
+    pub async fn run(self) -> Ended {
+        let Self { mut run, original, output_folder, clinic, check_ins } = self;
+        let devices: Vec<DeviceId> = check_ins.iter().map(|check| check.gpu.id.clone()).collect();
+        let need = run.job.assignment.need;
+        let checked = tokio::select! {
+            biased;
+            checked = clinic.check_in(&check_ins, need.memory_mib) => checked,
+            // The supervisor is told too, and ends the test at once.
+            () = run.cancel.requested() => Ok(Signs::default()),
+        };
+        let mut signs = match checked {
+            Ok(signs) => signs,
+            Err(refusal) => {
+                run.lanes.into_iter().for_each(Lane::release);
+                let (end, unused_folder) =
+                    (End::TurnedAway(original.into(), refusal), Some(output_folder));
+                return Ended {
+                    devices,
+                    seat: run.seat,
+                    supervisor: run.supervisor,
+                    unused_folder,
+                    end,
+                };
+            }
+        };
+        for gpu in run.gpus.iter().filter(|_| devices.is_empty()) {
+            signs.is_exclusive |= clinic.usage(gpu).await.is_ok_and(|usage| usage.is_exclusive);
+        }
+        run.mps = run.seat.mps_environments(signs.is_exclusive).await;
+
+        let started = SystemTime::now();
+        let mut cases = run.execute().await;
+        for case in &mut cases {
+            case.notes.extend_from_slice(&signs.notes);
+            if case.outcome == Outcome::NotStarted && run.job.context.shipment.is_some() {
+                case.notes.push("only the files under --ship reach a worker".into());
+            }
+        }
+        signs.survivor = run.survivor;
+        let JobRun { job, mut gpus, workspace, supervisor, cancel, seat, .. } = run;
+        if devices.is_empty() {
+            gpus.retain(|gpu| cases.iter().any(|case| case.devices.contains(&gpu.id)));
+        }
+        let driver = gpus.first().and_then(|gpu| gpu.driver.clone());
+        let attempt = job.assignment.attempt;
+        let report =
+            JobReport { attempt, devices: devices.clone(), driver, cases, unconfirmed: None };
+        let (unused_folder, output_folder) = if output_folder.is_untouched() {
+            (Some(output_folder), None)
+        } else {
+            (None, Some(output_folder))
+        };
+        let mut done = Done { job, workspace, report, gpus, signs, output_folder, cancel };
+        if done.is_in_doubt() {
+            clinic.check_out(&done.gpus, need.memory_mib, started, &mut done.signs).await;
+        }
+        Ended { devices, seat, supervisor, unused_folder, end: End::Ran(done.into()) }
+    }
+}
