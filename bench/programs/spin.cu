@@ -1,10 +1,11 @@
-// spin MILLISECONDS
+// spin MILLISECONDS [fault]
 //
 // A GPU test in miniature: creates a context, runs a one-thread kernel for that long, and checks
-// the kernel's answer.
+// the kernel's answer. With `fault`, the kernel writes through a null pointer instead of answering.
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include <cuda_runtime.h>
 #include <unistd.h>
@@ -12,6 +13,9 @@
 namespace {
 
 const long LONGEST_MS = 60000;
+// A longer step was another process's time slice. Real work makes no progress then, so it does not
+// count: otherwise time-slicing would seem to run kernels side by side.
+const unsigned long long PREEMPTED_NS = 100000;
 
 struct Reply {
     unsigned long long answer;
@@ -30,9 +34,12 @@ __device__ unsigned long long now_ns() {
 }
 
 __global__ void spin(unsigned long long question, unsigned long long duration_ns, Reply *reply) {
-    const unsigned long long start_ns = now_ns();
     unsigned long long spun_ns = 0;
-    while (spun_ns < duration_ns) spun_ns = now_ns() - start_ns;
+    for (unsigned long long before_ns = now_ns(); spun_ns < duration_ns;) {
+        const unsigned long long step_ns = now_ns() - before_ns;
+        if (step_ns < PREEMPTED_NS) spun_ns += step_ns;
+        before_ns += step_ns;
+    }
     reply->answer = answer_to(question);
     reply->spun_ns = spun_ns;
 }
@@ -47,9 +54,10 @@ void check(cudaError_t error, const char *step) {
 
 int main(int argc, char **argv) {
     char *end = nullptr;
-    const long duration_ms = argc == 2 ? std::strtol(argv[1], &end, 10) : -1;
+    const bool faults = argc == 3 && std::strcmp(argv[2], "fault") == 0;
+    const long duration_ms = argc == 2 || faults ? std::strtol(argv[1], &end, 10) : -1;
     if (duration_ms < 0 || duration_ms > LONGEST_MS || end == argv[1] || *end != '\0') {
-        std::fprintf(stderr, "usage: spin MILLISECONDS (at most %ld)\n", LONGEST_MS);
+        std::fprintf(stderr, "usage: spin MILLISECONDS (at most %ld) [fault]\n", LONGEST_MS);
         return 2;
     }
     const unsigned long long duration_ns = duration_ms * 1000000ULL;
@@ -59,7 +67,7 @@ int main(int argc, char **argv) {
     Reply *on_device = nullptr;
     Reply reply = {};
     check(cudaMalloc(&on_device, sizeof reply), "cudaMalloc");
-    spin<<<1, 1>>>(question, duration_ns, on_device);
+    spin<<<1, 1>>>(question, duration_ns, faults ? nullptr : on_device);
     check(cudaGetLastError(), "launch");
     check(cudaDeviceSynchronize(), "kernel");
     check(cudaMemcpy(&reply, on_device, sizeof reply, cudaMemcpyDeviceToHost), "cudaMemcpy");

@@ -9,6 +9,7 @@ mod processes;
 mod runners;
 mod scratch;
 mod service;
+mod share;
 mod table;
 mod target;
 mod tool;
@@ -45,6 +46,8 @@ enum Benchmark {
     Overhead(commands::overhead::Options),
     /// Short CUDA tests on one NVIDIA GPU. Needs cc, nvcc, nvidia-smi and flock
     Gpu(commands::gpu::Options),
+    /// Sharing one NVIDIA GPU, in about 8 minutes. Needs what `gpu` needs, ctest and MPS
+    Share(commands::share::Options),
     /// What `gpulane exec` and a hook add to a command, simulated and on a real GPU if there is one
     Hook(commands::hook::Options),
     /// A server under load, and a worker far from it
@@ -77,6 +80,7 @@ fn measure(arguments: Arguments) -> Result<Vec<Target>> {
     match arguments.benchmark {
         Benchmark::Overhead(options) => commands::overhead::run(&options, &gpulane, &scratch),
         Benchmark::Hook(options) => commands::hook::run(&options, &gpulane, &scratch),
+        Benchmark::Share(options) => commands::share::run(&options, &gpulane, &scratch),
         Benchmark::Gpu(options) => commands::gpu::run(&options, &gpulane, &scratch),
         Benchmark::Service(options) => commands::service::run(&options, &gpulane, &scratch),
     }

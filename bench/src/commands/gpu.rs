@@ -14,7 +14,7 @@ use crate::target::Target;
 use crate::workload::Workload;
 use crate::{machine, tool};
 
-const SPIN: &str = include_str!("../../programs/spin.cu");
+pub(super) const SPIN: &str = include_str!("../../programs/spin.cu");
 const SHORT_KERNEL_MS: &str = "1";
 
 #[derive(Args)]
@@ -54,19 +54,19 @@ pub fn run(options: &Options, gpulane: &Path, scratch: &Scratch) -> Result<Vec<T
     Ok(vec![timings.speedup(&short, &by_default, &flock, 1.5)])
 }
 
-fn idle_nvidia_gpu(gpulane: &Path) -> Result<Device> {
+pub(super) fn idle_nvidia_gpu(gpulane: &Path) -> Result<Device> {
     let devices = Gpulane::devices(gpulane)?;
     let usable = |device: &&Device| device.vendor == "nvidia" && device.state == "idle";
     let found = devices.iter().find(usable).cloned();
     found.with_context(|| format!("no idle NVIDIA GPU among {devices:?}"))
 }
 
-fn driver_version() -> Result<String> {
+pub(super) fn driver_version() -> Result<String> {
     let query = ["--query-gpu=driver_version", "--format=csv,noheader"];
     tool::first_line(Command::new("nvidia-smi").args(query))
 }
 
-fn nvcc_version() -> Result<String> {
+pub(super) fn nvcc_version() -> Result<String> {
     let banner = tool::output(Command::new("nvcc").arg("--version"))?;
     let release = banner.lines().find(|line| line.contains("release"));
     Ok(release.context("`nvcc --version` names no release")?.to_owned())

@@ -4,3 +4,4 @@ pub mod gpu;
 pub mod hook;
 pub mod overhead;
 pub mod service;
+pub mod share;

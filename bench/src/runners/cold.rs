@@ -13,8 +13,8 @@ use crate::workload::Workload;
 /// The holder of the run before may still be on its way out.
 const EXIT_GRACE: Duration = Duration::from_secs(3);
 
-/// A runner that counts only if no warm holder is alive as it starts or as it ends. A holder
-/// keeps the driver warm for every process on the host, not only for gpulane's tests.
+/// A runner that counts only if no warm holder or MPS daemon is alive as it starts or as it ends.
+/// Either keeps the driver warm for every process on the host, not only for gpulane's tests.
 pub struct Cold<R>(pub R);
 
 impl<R: Runner> Runner for Cold<R> {
@@ -39,10 +39,14 @@ impl<R: Runner> Runner for Cold<R> {
 
 fn require_no_holder_within(grace: Duration) -> Result<()> {
     let deadline = Instant::now() + grace;
-    while let Some(pid) = processes::with_first_argument("__warm-holder")?.first() {
+    let holders = || {
+        let [warm, mps] = ["__warm-holder", "__mps-keeper"].map(processes::with_first_argument);
+        anyhow::Ok([warm?, mps?].concat())
+    };
+    while let Some(pid) = holders()?.first() {
         ensure!(
             Instant::now() < deadline,
-            "a gpulane warm holder (pid {pid}) is alive and would speed up the baseline; \
+            "a gpulane warm holder or MPS daemon (pid {pid}) is alive and would speed up the baseline; \
              stop the gpulane that owns it"
         );
         std::thread::sleep(Duration::from_millis(50));

@@ -32,6 +32,7 @@ pub struct Device {
     pub arch: String,
     pub name: String,
     pub state: String,
+    pub lock_file: PathBuf,
 }
 
 #[derive(Serialize)]

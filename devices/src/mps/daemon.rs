@@ -15,7 +15,7 @@ use super::keeper::{KEEPER, LONGEST_ENDING};
 use crate::masks::CUDA;
 use crate::{Gpu, helper};
 
-/// The contexts that one server takes. Drivers since CUDA 13 take more.
+/// The contexts that one server takes, on any GPU since Volta.
 pub const MOST_CLIENTS: u32 = 48;
 
 /// Before Volta, clients share one address space and can overwrite each other unnoticed.

@@ -14,6 +14,7 @@ pub(super) const PROGRAM: &str = "nvidia-cuda-mps-control";
 
 /// Not `TMPDIR`, which can be too long for a socket's address.
 const PARENT: &str = "/tmp";
+const OUTPUT: &str = "output.txt";
 const PREFIX: &str = "gpulane-mps-";
 /// Time enough for a keeper to start and take its lock.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
@@ -57,11 +58,13 @@ impl Folder {
         folder.lock().map(|()| folder)
     }
 
-    /// What the server, or else the daemon, said last.
+    /// In the foreground, the daemon prints its log and its server's, and writes no file.
+    pub fn create_log(&self) -> io::Result<File> {
+        File::options().append(true).create(true).open(self.0.join(OUTPUT))
+    }
+
     pub fn last_logged(&self) -> Option<String> {
-        ["server.log", "control.log"].into_iter().find_map(|name| {
-            Some(fs::read_to_string(self.0.join(name)).ok()?.lines().next_back()?.to_owned())
-        })
+        Some(fs::read_to_string(self.0.join(OUTPUT)).ok()?.lines().next_back()?.to_owned())
     }
 
     pub fn remove(&self) {

@@ -19,6 +19,8 @@ pub(crate) const KEEPER: Role = Role { name: "__mps-keeper", main };
 /// Each step of ending gets this long: clients leaving, being terminated, `quit`, and SIGKILL.
 const STEP: Duration = Duration::from_secs(2);
 pub(super) const LONGEST_ENDING: Duration = STEP.saturating_mul(5);
+/// Every client adds some lines, and only the last is ever read.
+const LONGEST_LOG_BYTES: u64 = 1 << 20;
 const WATCH_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 /// Clears up if the keeper is killed, which closes its input. It is a shell, in the daemon's
@@ -48,12 +50,17 @@ fn keep(folder: &Folder) -> io::Result<()> {
     let stand_in = stand_in.args(["-c", STAND_IN]).arg(&program).stdin(Stdio::piped()).spawn()?;
     // Only our death may close its input.
     std::mem::forget(stand_in);
-    let mut daemon = Command::new(&program).arg("-f").stdin(Stdio::null()).spawn()?;
+    let (log, mut daemon) = (folder.create_log()?, Command::new(&program));
+    daemon.arg("-f").stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+    let mut daemon = daemon.spawn()?;
 
     // The owner never writes, so input means that it has let go or died.
     while poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&WATCH_INTERVAL)) != Ok(1) {
         if daemon.try_wait()?.is_some() {
             return Err(ErrorKind::UnexpectedEof.into());
+        }
+        if log.metadata().is_ok_and(|log| log.len() > LONGEST_LOG_BYTES) {
+            let _ = log.set_len(0);
         }
     }
 

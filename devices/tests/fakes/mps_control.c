@@ -8,7 +8,8 @@
  * The daemon reads:
  *   FAKE_MPS_LOG  a file that gets `daemon PID MASK FOLDER`, `server PID` and each command but the
  *                 `get_` ones. `terminate_client` is followed by `alive` or `gone`
- *   FAKE_MPS      `refuse`: exit at once; `deaf`: ignore `quit`; `hang`: never finish terminating
+ *   FAKE_MPS      `refuse`: exit at once; `deaf`: ignore `quit`; `hang`: never finish terminating;
+ *                 `barren`: its server ends as soon as it has been listed
  */
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -75,6 +76,9 @@ static void answer(const char *request, int reply) {
         if (server) dprintf(reply, "%d\n", server);
     } else if (sscanf(request, "get_client_list %d", &named) == 1 && named == server) {
         clients(reply);
+    } else if (!strncmp(request, "get_server_status", 17) && plays("barren") && server) {
+        kill(server, SIGKILL);
+        dprintf(STDOUT_FILENO, "Failed to start : out of memory\n");
     } else if (sscanf(request, "get_server_status %d", &named) == 1 && named == server) {
         if (!clients(-1)) unlink("fault");
         dprintf(reply, access("fault", F_OK) && access("stuck", F_OK) ? "ACTIVE\n" : "FAULT\n");
@@ -88,7 +92,7 @@ static void answer(const char *request, int reply) {
         if (server && kill(server, SIGKILL) == 0) waitpid(server, NULL, 0);
         exit(0);
     } else {
-        dprintf(reply, "Invalid command\n");
+        dprintf(reply, "Unknown command\n");
     }
 }
 

@@ -167,9 +167,12 @@ pub fn a_client_that_outstays_the_owner_is_terminated_but_not_killed() {
 }
 
 pub fn a_daemon_that_cannot_start_leaves_nothing() {
-    let mut owner = Owner::new("90", &[("FAKE_MPS", "refuse")]);
-    assert_eq!(owner.order("start"), "the MPS daemon has ended");
-    assert!(!Path::new(&owner.logged("daemon")[0][2]).exists());
+    let barren = "the MPS server has ended; its log ends: Failed to start : out of memory";
+    for (part, error) in [("refuse", "the MPS daemon has ended"), ("barren", barren)] {
+        let mut owner = Owner::new("90", &[("FAKE_MPS", part)]);
+        assert_eq!(owner.order("start"), error);
+        assert!(!Path::new(&owner.logged("daemon")[0][2]).exists());
+    }
 }
 
 pub fn only_descendants_are_terminated() {
