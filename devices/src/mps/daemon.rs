@@ -28,7 +28,7 @@ const RECOVERY_PATIENCE: Duration = Duration::from_secs(3);
 
 /// A private control daemon and its server, for one GPU.
 ///
-/// They end when this is dropped, which waits for them at most 10 s, or when this process dies.
+/// They end when this is dropped, which waits for them at most 16 s, or when this process dies.
 #[derive(Debug)]
 pub struct Mps {
     gpu: DeviceId,

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::control::Control;
 use super::folder::{Folder, PIPES};
 
-/// A cancellation brings every lane here at once, and the daemon serves them in turn.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// A cancellation brings every lane here at once, and the daemon takes about 0.1 s for each.
+pub(super) const TERMINATION_PATIENCE: Duration = Duration::from_secs(8);
 
 /// Ends the GPU work of every descendant of this process that is a client of one of gpulane's
 /// daemons. Call it before signalling them: a client that dies in the middle of a kernel can hang
@@ -19,7 +19,8 @@ pub fn terminate_descendants() {
     let folders: BTreeSet<_> = descendants.iter().filter_map(|&pid| folder_of(pid)).collect();
     for folder in &folders {
         // The kill must follow even if the daemon is gone or stuck.
-        let _ = Control::within(PATIENCE, folder).terminate_clients(|p| descendants.contains(&p));
+        let _ = Control::within(TERMINATION_PATIENCE, folder)
+            .terminate_clients(|p| descendants.contains(&p));
     }
 }
 

@@ -63,8 +63,10 @@ impl Folder {
         File::options().append(true).create(true).open(self.0.join(OUTPUT))
     }
 
+    /// What the server said last. The daemon's own lines only echo our commands.
     pub fn last_logged(&self) -> Option<String> {
-        Some(fs::read_to_string(self.0.join(OUTPUT)).ok()?.lines().next_back()?.to_owned())
+        let log = fs::read_to_string(self.0.join(OUTPUT)).ok()?;
+        log.lines().rfind(|line| !line.contains(" Control ")).map(str::to_owned)
     }
 
     pub fn remove(&self) {

@@ -10,15 +10,16 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::control::Control;
-use super::descendants::{descendants, parent_of};
+use super::descendants::{TERMINATION_PATIENCE, descendants, parent_of};
 use super::folder::{Folder, PIPES};
 use crate::helper::Role;
 
 pub(crate) const KEEPER: Role = Role { name: "__mps-keeper", main };
 
-/// Each step of ending gets this long: clients leaving, being terminated, `quit`, and SIGKILL.
+/// For each of clients leaving by themselves, `quit`, and SIGKILL.
 const STEP: Duration = Duration::from_secs(2);
-pub(super) const LONGEST_ENDING: Duration = STEP.saturating_mul(5);
+pub(super) const LONGEST_ENDING: Duration =
+    STEP.saturating_mul(4).saturating_add(TERMINATION_PATIENCE);
 /// Every client adds some lines, and only the last is ever read.
 const LONGEST_LOG_BYTES: u64 = 1 << 20;
 const WATCH_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
@@ -68,7 +69,7 @@ fn keep(folder: &Folder) -> io::Result<()> {
     let control = Control::within(STEP, folder);
     while control.clients().is_ok_and(|clients| !clients.is_empty()) && control.pause().is_ok() {}
     if control.pause().is_err() {
-        let _ = Control::within(STEP, folder).terminate_clients(|_| true);
+        let _ = Control::within(TERMINATION_PATIENCE, folder).terminate_clients(|_| true);
     }
     let control = Control::within(STEP, folder);
     control.ask("quit")?;

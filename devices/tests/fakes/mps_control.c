@@ -124,6 +124,7 @@ int main(int argc, char **argv) {
         if (read(reply, line, sizeof line - 1) <= 0) continue;
         line[strcspn(line, "\n")] = '\0';
         answer(line, reply);
+        dprintf(STDOUT_FILENO, "[time Control %d] UI closed\n", getpid());
     }
     return 1;
 }
