@@ -134,9 +134,9 @@ pub struct Assignment {
     /// Those of them that are not to share a GPU, because they are expected or known not to pass.
     #[serde(default, skip_serializing_if = "is_default")]
     pub alone: Vec<String>,
-    /// The prediction comes from earlier runs.
+    /// How long the run's remaining tests took on average, if this one has run before.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub has_history: bool,
+    pub usual_ms: Option<u64>,
     /// A GPU was found sick after it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_suspect: bool,

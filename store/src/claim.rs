@@ -318,7 +318,7 @@ fn assignment(
         alone: (tests.iter().filter(|test| test.alone || test.tries.failures > 0))
             .map(|test| test.name.to_string())
             .collect(),
-        has_history: row.get::<Option<u64>>("predicted_ms")?.is_some(),
+        usual_ms: row.get::<Option<u64>>("predicted_ms")?.map(|_| typical_ms),
         is_suspect: tests.iter().any(|test| test.tries.is_suspect),
         process: row.json("process")?,
     })

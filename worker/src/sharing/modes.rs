@@ -84,7 +84,7 @@ impl Sharing {
     fn choose(&self, job: &Assignment, context: &RunContext) -> Width {
         let arch = job.need.arch;
         let gpus: Vec<&Gpu> = self.gpus.iter().filter(|gpu| gpu.arch == arch).collect();
-        let past_ms = job.has_history.then(|| job.predicted_ms / job.tests.len().max(1) as u64);
+        let past_ms = job.usual_ms;
         let fixed = if let Share::Lanes(lanes) = context.share { Some(lanes) } else { None };
         let is_short = past_ms.is_some_and(|ms| ms < 500);
         let no_mps = match gpus.iter().find_map(|gpu| Mps::obstacle(gpu)) {
@@ -113,7 +113,7 @@ impl Sharing {
             (None, Some(ms)) => {
                 format!(", since tests took about {ms} ms; up to {cap} as their length changes")
             }
-            (None, None) => format!(" at first, and up to {cap} if that is faster"),
+            (None, None) => format!(", widening up to {cap} while that is faster"),
         };
         tracing::info!(
             "run {}: sharing each {arch} GPU {how}, {} tests at once{why}",
