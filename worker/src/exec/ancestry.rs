@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -27,8 +28,10 @@ pub(super) fn ancestors() -> Vec<Ancestor> {
 }
 
 fn name_and_parent(pid: u32) -> Option<(String, u32)> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
+    // One read: the kernel composes the whole file again for each.
+    let mut start = [0; 128];
+    let length = fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut start).ok()?;
+    let stat = String::from_utf8_lossy(&start[..length]);
     let (name, rest) = stat.split_once(" (")?.1.rsplit_once(") ")?;
     Some((name.to_owned(), rest.split(' ').nth(1)?.parse().ok()?))
 }
