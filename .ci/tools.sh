@@ -7,6 +7,7 @@ debian_packages=(
     curl
     g++
     libgtest-dev
+    libamdhip64-dev
     postgresql
     python3-venv
     shellcheck

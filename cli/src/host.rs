@@ -16,8 +16,17 @@ pub struct Host {
 
 impl Host {
     pub fn discover(settings: &Settings) -> Result<Self> {
+        Self::under(&Masks::from_env(), settings)
+    }
+
+    /// For what is set on behalf of the whole host, whatever the mask in this shell.
+    pub fn unmasked(settings: &Settings) -> Result<Self> {
+        Self::under(&Masks::default(), settings)
+    }
+
+    fn under(masks: &Masks, settings: &Settings) -> Result<Self> {
         let simulation = settings.simulation()?;
-        let visible = Inventory::discover(simulation.as_ref()).visible(&Masks::from_env());
+        let visible = Inventory::discover(simulation.as_ref()).visible(masks);
         Ok(Self { visible, locks: settings.locks()?, simulated: simulation.is_some() })
     }
 
@@ -55,7 +64,7 @@ impl Host {
         self.visible.gpus.iter().map(Gpu::card).collect()
     }
 
-    /// Usable GPUs are shown as idle: their locks are not looked at.
+    /// Usable GPUs come first and are shown as idle: their locks are not looked at.
     pub fn devices(&self) -> Vec<Device> {
         let lock_file = |id| self.locks.lock_file(id).to_string_lossy().into_owned();
         let usable = self.visible.gpus.iter().map(|gpu| Device {

@@ -1,10 +1,12 @@
 //! The `gpulane` command.
 
 mod backend;
+mod checkup;
 mod commands;
 mod comparing;
 mod exit;
 mod fleet_worker;
+mod gpu_state;
 mod host;
 mod in_memory;
 mod interrupt;

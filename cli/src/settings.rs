@@ -112,7 +112,6 @@ impl Settings {
     }
 
     /// Also refuses a bad `GPULANE_XID`.
-    #[allow(dead_code)]
     pub fn probe_settings(&self) -> Result<ProbeSettings> {
         Xid::check_overrides().map_err(|error| BadInput(error.to_string()))?;
         let refuse = |why: String| BadInput(format!("--probe-timeout: {why}"));

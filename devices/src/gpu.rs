@@ -14,6 +14,9 @@ pub struct Gpu {
     pub driver: Option<String>,
     pub simulated: bool,
     pub(crate) address: Address,
+    /// When it was found, it was in exclusive mode or nearly full.
+    #[serde(default)]
+    pub(crate) is_easily_blocked: bool,
 }
 
 /// How the vendor's runtime is told to use one GPU.

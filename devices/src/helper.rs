@@ -21,7 +21,8 @@ pub(crate) struct Role {
     pub main: fn() -> ExitCode,
 }
 
-const ROLES: [&Role; 5] = [
+const ROLES: [&Role; 6] = [
+    &health::USAGE,
     &amd::HIP_PROBE,
     &nvidia::CUDA_PROBE,
     &cache::INVENTORY,

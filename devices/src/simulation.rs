@@ -119,6 +119,7 @@ impl Simulation {
                     driver: None,
                     simulated: true,
                     address,
+                    is_easily_blocked: false,
                 };
                 entries.push(Entry { gpu: Ok(gpu), uuid: Some(uuid), card_uuid: None });
             }

@@ -1,7 +1,6 @@
 use std::num::NonZeroU32;
 
 use anyhow::{Result, bail};
-use gpulane_devices::{Inventory, Masks};
 use gpulane_model::DeviceId;
 
 use super::drain::Which;
@@ -23,10 +22,7 @@ pub fn execute(args: &Args, settings: &Settings) -> Result<Exit> {
         bail!(BadInput("a cap is set on the GPU's own host; leave out --server".into()));
     }
     let wanted = args.words.last().map(|word| parse_cap(word)).transpose()?;
-    let simulation = settings.simulation()?;
-    // A mask in the owner's shell must not leave a GPU without its cap.
-    let visible = Inventory::discover(simulation.as_ref()).visible(&Masks::default());
-    let host = Host { visible, locks: settings.locks()?, simulated: simulation.is_some() };
+    let host = Host::unmasked(settings)?;
     let mut gpus: Vec<DeviceId> = host.devices().into_iter().map(|device| device.id).collect();
     if gpus.is_empty() {
         bail!("{}", host.why_no_gpu());

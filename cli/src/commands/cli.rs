@@ -3,9 +3,9 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::runtime::Builder;
 
 use super::{
-    attachments, cancel, cap, causes, cmake_module, devices, diff, drain, exec, history, hook,
-    import, known, logs, queue, rerun, resume, run, runs, serve, show, simulate, token, trends,
-    worker, workers,
+    attachments, cancel, cap, causes, cmake_module, devices, diff, doctor, drain, exec, history,
+    hook, import, known, logs, queue, rerun, resume, run, runs, serve, show, simulate, token,
+    trends, worker, workers,
 };
 use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;
@@ -29,6 +29,7 @@ enum Command {
     Hook(hook::Args),
     Devices(devices::Args),
     Cap(cap::Args),
+    Doctor(doctor::Args),
     Runs(runs::Args),
     Show(show::Args),
     Logs(logs::Args),
@@ -71,6 +72,7 @@ impl Cli {
                 Command::Hook(args) => hook::execute(args, &settings),
                 Command::Devices(args) => devices::execute(&args, &settings).await,
                 Command::Cap(args) => cap::execute(&args, &settings),
+                Command::Doctor(_) => doctor::execute(&settings).await,
                 Command::Runs(args) => runs::execute(args, &settings).await,
                 Command::Show(args) => show::execute(args, &settings).await,
                 Command::Logs(args) => logs::execute(args, &settings).await,

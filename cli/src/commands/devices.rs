@@ -1,7 +1,9 @@
 use anyhow::Result;
-use gpulane_model::{Device, DeviceState, FleetDevice};
+use gpulane_devices::health::Sensors;
+use gpulane_model::{Device, FleetDevice};
 
 use crate::exit::Exit;
+use crate::gpu_state::observe;
 use crate::host::Host;
 use crate::report::{table, text};
 use crate::settings::Settings;
@@ -29,10 +31,9 @@ pub async fn execute(args: &Args, settings: &Settings) -> Result<Exit> {
     }
     let host = Host::discover(settings)?;
     let mut devices = host.devices();
-    for device in devices.iter_mut().filter(|device| device.state == DeviceState::Idle) {
-        if host.locks.is_held(&device.id)? {
-            device.state = DeviceState::Running;
-        }
+    let sensors = Sensors::open(&host.visible.gpus, &host.locks);
+    for (device, gpu) in devices.iter_mut().zip(&host.visible.gpus) {
+        (device.state, device.reason) = observe(gpu, &host.locks, &sensors)?;
     }
     table::print(args.json, &devices, &TITLES, row)?;
     if host.visible.gpus.is_empty() {

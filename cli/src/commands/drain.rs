@@ -1,12 +1,15 @@
-use anyhow::Result;
-use gpulane_model::FleetDevice;
+use anyhow::{Context, Result, bail};
+use gpulane_devices::health::Quarantine;
+use gpulane_devices::locks::LockFolder;
 use gpulane_model::api::Drain;
+use gpulane_model::{DeviceId, FleetDevice};
 
 use crate::exit::{BadInput, Exit};
+use crate::host::Host;
 use crate::report::text;
 use crate::settings::Settings;
 
-/// Take one of a server's GPUs out of service; its running test finishes
+/// Take a GPU of this host, or of a server, out of service; its running test finishes
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -28,10 +31,28 @@ pub struct Which {
 }
 
 pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
-    args.gpu.change("drain", args.reason, settings).await
+    if settings.client()?.is_some() {
+        return args.gpu.change("drain", args.reason, settings).await;
+    }
+    let (gpu, locks) = args.gpu.on_this_host(settings)?;
+    let reason = args.reason.unwrap_or_else(|| "no reason was given".to_owned());
+    let written = Quarantine::manual(reason).write(&locks, &gpu);
+    written.with_context(|| format!("cannot write in {}", locks.path().display()))?;
+    eprintln!("{gpu} is drained.");
+    Ok(Exit::Success)
 }
 
 impl Which {
+    pub fn on_this_host(&self, settings: &Settings) -> Result<(DeviceId, LockFolder)> {
+        if self.host.is_some() {
+            bail!(BadInput("--host needs --server; without both, this host is meant".into()));
+        }
+        let host = Host::unmasked(settings)?;
+        let devices = host.devices();
+        let id = self.among(devices.iter().map(|device| device.id.as_str()))?;
+        Ok((DeviceId::new(id), host.locks))
+    }
+
     /// `action` is the last part of the route.
     pub async fn change(
         self,

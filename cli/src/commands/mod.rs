@@ -8,6 +8,7 @@ mod cli;
 mod cmake_module;
 mod devices;
 mod diff;
+mod doctor;
 mod drain;
 pub mod exec;
 mod history;

@@ -8,6 +8,7 @@ mod ci_formats;
 mod cmake;
 mod comparing;
 mod ctest;
+mod devices;
 mod fleet;
 mod gtest;
 mod health;

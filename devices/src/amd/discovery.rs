@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use super::kfd::{self, Node};
 use crate::gpu::{Address, Entry, Listing};
+use crate::health::usage::is_nearly_full;
 use crate::{Gpu, Unavailable};
 
 /// `root` holds `sys` and `dev`.
@@ -50,6 +51,7 @@ pub(crate) fn discover(root: &Path, beside_nvidia: bool) -> Listing {
                 memory_mib: node.memory_mib(),
                 driver: driver.clone(),
                 simulated: false,
+                is_easily_blocked: is_nearly_full(node.free_mib(root)),
                 address: Address::Rocr {
                     index: listing.counted.len(),
                     uuid: node.uuid().filter(|uuid| sharers[uuid] == 1),

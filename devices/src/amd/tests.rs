@@ -10,8 +10,9 @@ use gpulane_model::{Arch, Pin};
 use tempfile::TempDir;
 
 use super::kfd::NODES;
-use super::{apply_masks, discover};
+use super::{apply_masks, discover, read_usage};
 use crate::gpu::Listing;
+use crate::health::SensorError;
 use crate::masks::ROCR;
 use crate::{Gpu, Masks, pin_environment};
 
@@ -241,4 +242,39 @@ fn a_2018_kernel_reports_no_architecture() {
     for entry in listing.counted {
         assert!(entry.gpu.unwrap_err().reason.contains("gfx_target_version"));
     }
+}
+
+#[test]
+fn a_process_uses_the_gpus_on_which_it_has_memory_or_a_queue() {
+    let host = Host::with_gpus(&[(1, 0x300), (2, 0x400)]);
+    for (node, gpu_id) in [(1, "4101\n"), (2, "52\n")] {
+        host.write(&format!("{NODES}/{node}/gpu_id"), gpu_id);
+        let bank = format!("heap_type 1\nsize_in_bytes {}\n", 64_u64 << 30);
+        host.write(&format!("{NODES}/{node}/mem_banks/0/properties"), &bank);
+    }
+    // The second is a quarter of its card.
+    for (bus, total_gib) in [(3, 64_u64), (4, 256)] {
+        let card = format!("sys/bus/pci/devices/0000:0{bus}:00.0");
+        host.write(&format!("{card}/mem_info_vram_total"), &(total_gib << 30).to_string());
+        host.write(&format!("{card}/mem_info_vram_used"), &(4_u64 << 30).to_string());
+    }
+    for (file, text) in [
+        ("70/vram_4101", "2147483648\n"),
+        ("70/vram_52", "0\n"),
+        ("71/vram_4101", "0\n"),
+        ("71/queues/0/gpuid", "52"),
+    ] {
+        host.write(&format!("sys/class/kfd/kfd/proc/{file}"), text);
+    }
+    let gpus = host.gpus();
+    let read = |gpu: &Gpu| {
+        let reading = read_usage(host.0.path(), &gpu.id)?;
+        let clients = reading.clients.iter().map(|client| (client.pid, client.memory_mib));
+        Ok::<_, SensorError>((clients.collect::<Vec<_>>(), reading.free_mib))
+    };
+    assert_eq!(read(&gpus[0]), Ok((vec![(70, Some(2048))], Some(60 << 10))));
+    assert_eq!(read(&gpus[1]), Ok((vec![(71, None)], None)));
+
+    fs::remove_dir_all(host.path(&format!("{NODES}/2"))).unwrap();
+    assert!(matches!(read(&gpus[1]), Err(SensorError::Lost(_))));
 }

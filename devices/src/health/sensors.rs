@@ -94,6 +94,19 @@ impl Sensors {
     }
 }
 
+/// It blocks for as long as the driver does.
+pub(super) fn read_usage(
+    gpu: &Gpu,
+    nvml: &mut nvidia::Meter,
+    lock_file: &Path,
+) -> Result<Usage, SensorError> {
+    let reading = match gpu.arch.vendor() {
+        Vendor::Nvidia => nvml.read(&gpu.id),
+        Vendor::Amd => amd::read_usage(Path::new("/"), &gpu.id),
+    };
+    Ok(reading?.into_usage(lock_file))
+}
+
 impl Line {
     fn open(gpu: Gpu, lock_file: PathBuf, listening: Receiver<()>) -> Self {
         let ((questions, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
@@ -101,11 +114,7 @@ impl Line {
             let _ = listening.recv_timeout(LISTENER_PATIENCE);
             let mut nvml = nvidia::Meter::default();
             for () in asked {
-                let reading = match gpu.arch.vendor() {
-                    Vendor::Nvidia => nvml.read(&gpu.id),
-                    Vendor::Amd => amd::read_usage(Path::new("/"), &gpu.id),
-                };
-                let _ = answer.send(reading.map(|reading| reading.into_usage(&lock_file)));
+                let _ = answer.send(read_usage(&gpu, &mut nvml, &lock_file));
             }
         });
         Self { questions, answers, is_overdue: false, starting_since: Some(Instant::now()) }

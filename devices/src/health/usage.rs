@@ -100,6 +100,11 @@ impl Usage {
     }
 }
 
+/// Whether a foreign process is, or may soon be, an obstacle on a GPU in the default mode.
+pub(crate) fn is_nearly_full(free_mib: Option<u32>) -> bool {
+    free_mib.is_some_and(|free_mib| free_mib < 2 * LEAST_FREE_MIB)
+}
+
 fn total_mib(amounts: impl Iterator<Item = u32>) -> u32 {
     amounts.fold(0, u32::saturating_add)
 }

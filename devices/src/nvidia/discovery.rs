@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::nvml::{self, Card, Survey, Unit};
 use crate::gpu::{Address, Entry, Listing};
+use crate::health::usage::is_nearly_full;
 use crate::{Gpu, Unavailable};
 
 /// What is known, without asking CUDA, of how it numbers the GPUs.
@@ -93,6 +94,7 @@ fn entries(card: &Card, index: Option<usize>, driver: Option<&str>) -> Vec<Entry
             memory_mib: unit.memory_mib,
             driver: driver.map(str::to_owned),
             simulated: false,
+            is_easily_blocked: card.is_exclusive || is_nearly_full(unit.free_mib),
             address: Address::Cuda { index },
         }),
         uuid: Some(unit.uuid.clone()),

@@ -25,6 +25,7 @@ pub(super) struct Card {
     /// Domain, bus and device.
     pub pci_address: Option<(u32, u32, u32)>,
     pub prohibited: bool,
+    pub is_exclusive: bool,
     /// `Some` in MIG mode.
     pub instances: Option<Vec<Unit>>,
 }
@@ -34,6 +35,7 @@ pub(super) struct Unit {
     pub uuid: String,
     pub name: String,
     pub memory_mib: u32,
+    pub free_mib: Option<u32>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -114,11 +116,13 @@ fn read_card(nvml: &Nvml, index: u32) -> Result<Card, NvmlError> {
     let device = nvml.device_by_index(index)?;
     let capability = device.cuda_compute_capability()?;
     let in_mig_mode = optional(device.mig_mode())?.is_some_and(|mode| mode.current == MIG_ENABLED);
+    let mode = optional(device.compute_mode())?;
     Ok(Card {
         whole: read_unit(&device)?,
         arch: Arch::nvidia(capability.major.unsigned_abs(), capability.minor.unsigned_abs()),
         pci_address: optional(device.pci_info())?.map(|pci| (pci.domain, pci.bus, pci.device)),
-        prohibited: optional(device.compute_mode())? == Some(ComputeMode::Prohibited),
+        prohibited: mode == Some(ComputeMode::Prohibited),
+        is_exclusive: mode == Some(ComputeMode::ExclusiveProcess),
         instances: in_mig_mode.then(|| read_instances(&device)).transpose()?,
     })
 }
@@ -136,10 +140,12 @@ fn read_instances(card: &Device) -> Result<Vec<Unit>, NvmlError> {
 }
 
 fn read_unit(device: &Device) -> Result<Unit, NvmlError> {
+    let memory = optional(device.memory_info())?;
     Ok(Unit {
         uuid: device.uuid()?,
         name: optional(device.name())?.unwrap_or_else(|| "NVIDIA GPU".to_owned()),
-        memory_mib: optional(device.memory_info())?.map_or(0, |memory| whole_mib(memory.total)),
+        memory_mib: memory.as_ref().map_or(0, |memory| whole_mib(memory.total)),
+        free_mib: memory.map(|memory| whole_mib(memory.free)),
     })
 }
 

@@ -2,9 +2,10 @@
  *
  * It takes a higher SM number to be faster, and shows a card in MIG mode as its first instance.
  * A mask holds indices or whole UUIDs. */
-#include "host.h"
+#include "kernel.h"
 
-enum { SUCCESS, NO_DEVICE = 100, INVALID_DEVICE };
+enum { SUCCESS, INVALID_VALUE, NO_DEVICE = 100, INVALID_DEVICE, INVALID_CONTEXT = 201 };
+enum { ATTRIBUTE_COMPUTE_MODE = 20, COMPUTE_MODE_EXCLUSIVE = 3 };
 
 static struct {
     const struct card *card;
@@ -98,3 +99,64 @@ int cuDeviceGetUuid_v2(unsigned char *uuid, int device) {
     memcpy(uuid, bytes, sizeof bytes);
     return SUCCESS;
 }
+
+static bool has_context;
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    *value = visible[device].card->exclusive ? COMPUTE_MODE_EXCLUSIVE : 0;
+    return attribute == ATTRIBUTE_COMPUTE_MODE ? SUCCESS : INVALID_VALUE;
+}
+
+int cuDevicePrimaryCtxRetain(const void **context, int device) {
+    *context = visible[device].card;
+    return RESULT;
+}
+
+int cuCtxSetCurrent(const void *context) {
+    has_context = context;
+    return RESULT;
+}
+
+int cuModuleLoadData(const void **module, const void *image) {
+    *module = &has_context;
+    if (!has_context) return INVALID_CONTEXT;
+    return strstr(image, ".entry probe(") ? RESULT : INVALID_VALUE;
+}
+
+int cuModuleLoadDataEx(const void **module, const void *image, unsigned count, void *options,
+                       void *values) {
+    (void)count, (void)options, (void)values;
+    return cuModuleLoadData(module, image);
+}
+
+int cuModuleGetFunction(const void **kernel, const void *module, const char *name) {
+    *kernel = module;
+    return strcmp(name, "probe") ? INVALID_VALUE : RESULT;
+}
+
+int cuMemAlloc_v2(void **memory, size_t bytes) {
+    *memory = calloc(1, bytes);
+    return RESULT;
+}
+
+int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) {
+    memcpy(to, from, bytes);
+    return RESULT;
+}
+
+int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes) {
+    memcpy(to, from, bytes);
+    return RESULT;
+}
+
+DEFINE_LAUNCH(cuLaunchKernel)
+
+int cuCtxSynchronize(void) { return RESULT; }
+
+/* These have nothing to do, so their parameters are left out. */
+int cuStreamCreateWithPriority(void) { return SUCCESS; }
+int cuStreamSynchronize(void) { return SUCCESS; }
+int cuStreamDestroy_v2(void) { return SUCCESS; }
+int cuMemFree_v2(void) { return SUCCESS; }
+int cuModuleUnload(void) { return SUCCESS; }
+int cuDevicePrimaryCtxRelease_v2(void) { return SUCCESS; }

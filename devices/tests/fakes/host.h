@@ -1,7 +1,8 @@
-/* The pretended host that the fake NVML and CUDA libraries share. Build them with
+/* The pretended host that the fake NVML, CUDA and HIP libraries share. Build them with
  *
  *     cc -shared -fPIC -o DIR/libnvidia-ml.so.1 nvml.c
  *     cc -shared -fPIC -o DIR/libcuda.so.1 cuda.c
+ *     cc -shared -fPIC -o DIR/libamdhip64.so.7 hip.c
  *
  * and put DIR in LD_LIBRARY_PATH. These variables configure them:
  *
@@ -10,6 +11,7 @@
  *                   bus=N       its PCI bus (by default, its position plus one)
  *                   mig=N       in MIG mode, with N instances
  *                   prohibited  in that compute mode
+ *                   exclusive   in that compute mode
  *                   denied      this user may not open it
  *                   lost        it has fallen off the bus
  *                   hang        opening it never returns
@@ -17,6 +19,13 @@
  * FAKE_NVML_INIT  An error code for nvmlInit to return, or `hang`.
  * FAKE_CUDA_INIT  The same for cuInit, or `crash`.
  * FAKE_CUDA_LOG   A file to which each cuInit appends `PID CUDA_VISIBLE_DEVICES`.
+ * FAKE_PROBE      What goes wrong with a kernel: `wrong`, `hang`, `crash`, or `FUNCTION=CODE`.
+ * FAKE_NO_HIPRTC  If it is set, hiprtc fails to compile.
+ * FAKE_FACTS      A file that NVML reads at every call. CARD is a position, and its lines are:
+ *                   compute CARD MIB PID, graphics CARD MIB PID  a process on the card
+ *                   used CARD MIB                                the card's used memory
+ *                   xid CARD CODE [INSTANCE]                     an event
+ *                   hang CARD, lost CARD                         how listing processes fails
  *
  * The card at position 2 (from 0) is GPU-c0de0002-0000-4000-8000-000000000000, and its first MIG
  * instance is MIG-c0de0002-0001-4000-8000-000000000000. */
@@ -34,7 +43,7 @@ enum { MAX_CARDS = 16, UUID_SIZE = 41 };
 
 struct card {
     int position, sm, bus, instances;
-    bool mig, prohibited, denied, lost, hang, terse;
+    bool mig, prohibited, exclusive, denied, lost, hang, terse;
 };
 
 static struct card cards[MAX_CARDS];
@@ -47,6 +56,7 @@ static inline void read_card(char *text, struct card *card) {
         if (sscanf(option, "bus=%d", &card->bus) == 1) continue;
         if (sscanf(option, "mig=%d", &card->instances) == 1) card->mig = true;
         else if (!strcmp(option, "prohibited")) card->prohibited = true;
+        else if (!strcmp(option, "exclusive")) card->exclusive = true;
         else if (!strcmp(option, "denied")) card->denied = true;
         else if (!strcmp(option, "lost")) card->lost = true;
         else if (!strcmp(option, "hang")) card->hang = true;

@@ -16,7 +16,9 @@ pub const SHORT_PATIENCE: (&str, &str) = ("PATIENCE_MS", "1500");
 static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("devices-fakes");
     fs::create_dir_all(&folder).unwrap();
-    for (source, library) in [("nvml.c", "libnvidia-ml.so.1"), ("cuda.c", "libcuda.so.1")] {
+    for (source, library) in
+        [("nvml.c", "libnvidia-ml.so.1"), ("cuda.c", "libcuda.so.1"), ("hip.c", "libamdhip64.so.7")]
+    {
         // Another run of these tests may be loading the library.
         let fresh = NamedTempFile::new_in(&folder).unwrap().into_temp_path();
         let mut cc = Command::new("cc");

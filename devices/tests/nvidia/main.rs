@@ -1,4 +1,4 @@
-//! The NVIDIA path, against the fake libraries in `../fakes`.
+//! The NVIDIA path and HIP's probe, against the fake libraries in `../fakes`.
 //!
 //! Libraries are chosen when a process starts, and helpers are the running executable. So this
 //! test has a `main` of its own, and starts itself again to play the part of gpulane.
@@ -7,7 +7,9 @@ mod discovery;
 mod host;
 mod masks;
 mod mps;
+mod probe;
 mod program;
+mod sensors;
 mod warm;
 
 use std::process::ExitCode;
@@ -50,6 +52,15 @@ fn main() -> ExitCode {
         mps::only_descendants_are_terminated,
         mps::recovery_restarts_only_what_it_must,
         mps::only_an_abandoned_folder_is_swept_away,
+        probe::cuda_is_probed_in_a_pinned_child_and_each_fault_is_told_apart,
+        probe::hip_is_probed_with_or_without_its_compiler,
+        probe::the_sites_command_is_pinned_and_cannot_overrule_a_wrong_answer,
+        probe::a_probe_that_hangs_is_killed_and_the_next_one_runs,
+        probe::a_probe_ends_with_a_killed_owner,
+        probe::probes_take_turns_and_none_starts_behind_one_that_will_not_die,
+        sensors::memory_is_a_strangers_gpulanes_or_nobodys,
+        sensors::a_hung_card_costs_one_thread_and_blocks_neither_its_siblings_nor_exit,
+        sensors::xids_go_to_their_own_gpu_and_a_cards_to_all_its_instances,
         warm::the_holder_is_pinned_detached_and_reaped,
         warm::the_holder_ends_with_a_killed_owner_even_inside_a_hung_driver,
         warm::only_real_nvidia_gpus_are_warmed,

@@ -31,6 +31,8 @@ pub fn main(command: &str) -> Option<ExitCode> {
             orders.next();
         }
         "__mps-last-gpu" => obey(look().gpus.last().unwrap()),
+        "__probe-last-gpu" => crate::probe::main(look().gpus.last().unwrap()),
+        "__sense" => crate::sensors::main(&look().gpus),
         _ => return None,
     }
     Some(ExitCode::SUCCESS)

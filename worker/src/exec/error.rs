@@ -27,6 +27,10 @@ pub(super) enum ExecError {
     Enclosure { pid: u32, cause: io::Error },
     #[error("waited {wait} for a GPU, but other processes hold the locks in {folder} (see --wait)")]
     WaitOver { wait: Span, folder: PathBuf },
+    #[error("waited {wait} for a GPU (see --wait){reasons}")]
+    StillBusy { wait: Span, reasons: String },
+    #[error("too few of the GPUs that fit are in service{0}")]
+    OutOfService(String),
     #[error(transparent)]
     Lock(#[from] LockError),
     #[error("the process that supervised the command was killed")]

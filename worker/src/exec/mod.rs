@@ -14,6 +14,7 @@ pub(crate) mod journal;
 mod keeper;
 mod options;
 mod posix;
+mod screen;
 mod take;
 
 pub(crate) use call::exec_helper_main;

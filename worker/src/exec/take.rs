@@ -11,9 +11,11 @@ use gpulane_model::{DeviceId, RunRequest, Span};
 use super::ancestry::{self, Ancestor};
 use super::company::Company;
 use super::error::ExecError;
+use super::screen::Screen;
 use super::{Enclosure, ExecOptions, Tenure, choice};
 
 const SAY_WAITING_AFTER: Duration = Duration::from_secs(2);
+const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
 /// A command's GPUs, locked.
 pub(super) struct Grant {
@@ -58,8 +60,18 @@ impl Grant {
         let wait = wait.unwrap_or(RunRequest::DEFAULT_WAIT);
         let company =
             outer.and_then(|outer| outer.company.as_deref()).map(Company::join).transpose()?;
-        let lanes =
-            wait_for_gpus(&locks, &gpus, options.gpu_count(), share, wait, company.as_ref())?;
+        // Such a test already has its GPU, whatever has become of it since.
+        let is_inside_a_lane =
+            outer.is_some_and(|o| matches!(o.tenure, Tenure::Slot | Tenure::Whole));
+        let lanes = wait_for_gpus(
+            &locks,
+            &gpus,
+            options.gpu_count(),
+            share,
+            wait,
+            company.as_ref(),
+            is_inside_a_lane,
+        )?;
         company.as_ref().map_or(Ok(()), Company::announce_gpu)?;
 
         gpus.retain(|gpu| lanes.iter().any(|lane| *lane.gpu() == gpu.id));
@@ -118,27 +130,49 @@ fn wait_for_gpus(
     share: Share,
     wait: Span,
     company: Option<&Company>,
+    is_inside_a_lane: bool,
 ) -> Result<Vec<Lane>, ExecError> {
     let accepted = gpus.iter().map(|gpu| (gpu.id.clone(), gpu.memory_mib)).collect();
     let mut waiter = Waiter::new(locks, Want { accepted, count, share });
-    let (mut shut_out_since, mut has_spoken) = (Instant::now(), false);
+    let mut screen = Screen::new(locks, gpus, count);
+    let started = Instant::now();
+    let (mut shut_out_since, mut has_spoken) = (started, false);
     loop {
-        let pause = match waiter.try_take(|_| false)? {
-            Turn::Granted(lanes) => return Ok(lanes),
-            Turn::AfterOthers(pause) => pause,
-            Turn::AfterOwnTests => Duration::from_millis(1),
+        let turn = if screen.leaves_enough() {
+            waiter.try_take(|gpu| screen.bars(gpu))?
+        } else {
+            // A place in the queue would keep the free GPUs from others.
+            waiter.leave();
+            Turn::AfterOthers(BUSY_PAUSE)
         };
+        let pause = match turn {
+            Turn::Granted(lanes) if is_inside_a_lane || screen.admits(&lanes) => return Ok(lanes),
+            Turn::Granted(lanes) => {
+                lanes.into_iter().for_each(Lane::release);
+                continue;
+            }
+            Turn::AfterOthers(pause) => pause,
+            Turn::AfterOwnTests => Duration::from_millis(10),
+        };
+        if !is_inside_a_lane {
+            screen.review()?;
+        }
         if company.is_some_and(Company::has_a_gpu) {
             shut_out_since = Instant::now();
         } else if shut_out_since.elapsed() >= wait.duration()
             || company.is_some_and(Company::has_given_up)
         {
             company.map_or(Ok(()), Company::give_up)?;
-            return Err(ExecError::WaitOver { wait, folder: locks.path().to_owned() });
+            return Err(if screen.leaves_enough() {
+                ExecError::WaitOver { wait, folder: locks.path().to_owned() }
+            } else {
+                ExecError::StillBusy { wait, reasons: screen.reasons() }
+            });
         }
         // Only to a person: a harness would take it for the command's output.
-        if waiter.waited() > SAY_WAITING_AFTER && !has_spoken && io::stderr().is_terminal() {
-            let _ = writeln!(io::stderr(), "gpulane: waiting for a GPU that others hold");
+        if started.elapsed() > SAY_WAITING_AFTER && !has_spoken && io::stderr().is_terminal() {
+            let reasons = screen.reasons();
+            let _ = writeln!(io::stderr(), "gpulane: waiting for a GPU that others hold{reasons}");
             has_spoken = true;
         }
         std::thread::sleep(pause);
