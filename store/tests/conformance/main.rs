@@ -26,6 +26,7 @@ macro_rules! on_both {
 mod comparing;
 mod concurrency;
 mod ending;
+mod executing;
 mod fleet;
 mod leases;
 mod opening;
