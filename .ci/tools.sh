@@ -4,6 +4,8 @@
 tools=${GPULANE_CI_TOOLS:-$HOME/.cache/gpulane-ci}
 debian_packages=(
     bsdutils
+    chromium
+    chromium-driver
     curl
     g++
     libgtest-dev
@@ -25,6 +27,12 @@ python_packages=(
     ruff
     schemathesis
 )
+node_packages=(
+    oxlint@1
+    typescript@7
+)
+# Node.js only checks the dashboard's script. Its makers' own package has npm built in.
+command -v npm >/dev/null || debian_packages+=(npm)
 
 install_tools() {
     local missing=() package
@@ -37,8 +45,9 @@ install_tools() {
     fi
     [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv"
     "$tools/venv/bin/pip" install --quiet --disable-pip-version-check "${python_packages[@]}"
+    npm install --silent --prefix "$tools/node" "${node_packages[@]}"
     local postgres_bins=(/usr/lib/postgresql/*/bin)
-    export PATH=$tools/venv/bin:${postgres_bins[-1]}:$PATH
+    export PATH=$tools/venv/bin:$tools/node/node_modules/.bin:${postgres_bins[-1]}:$PATH
 }
 
 # PostgreSQL refuses to run as root.

@@ -50,6 +50,8 @@ enum Benchmark {
     Share(commands::share::Options),
     /// What `gpulane exec` and a hook add to a command, simulated and on a real GPU if there is one
     Hook(commands::hook::Options),
+    /// The dashboard's pages over 10 million results, while a run is being recorded
+    Dashboard(commands::dashboard::Options),
     /// A server under load, and a worker far from it
     Service(commands::service::Options),
 }
@@ -81,6 +83,7 @@ fn measure(arguments: Arguments) -> Result<Vec<Target>> {
         Benchmark::Overhead(options) => commands::overhead::run(&options, &gpulane, &scratch),
         Benchmark::Hook(options) => commands::hook::run(&options, &gpulane, &scratch),
         Benchmark::Share(options) => commands::share::run(&options, &gpulane, &scratch),
+        Benchmark::Dashboard(options) => commands::dashboard::run(&options, &gpulane, &scratch),
         Benchmark::Gpu(options) => commands::gpu::run(&options, &gpulane, &scratch),
         Benchmark::Service(options) => commands::service::run(&options, &gpulane, &scratch),
     }

@@ -56,11 +56,11 @@ impl Store {
     }
 }
 
-fn hash(secret: &str) -> String {
+pub(crate) fn hash(secret: &str) -> String {
     blake3::hash(secret.as_bytes()).to_string()
 }
 
-fn token(row: &Row) -> Result<Token, StoreError> {
+pub(crate) fn token(row: &Row) -> Result<Token, StoreError> {
     Ok(Token {
         id: row.get("id")?,
         name: row.get("name")?,

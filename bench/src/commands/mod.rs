@@ -1,5 +1,6 @@
 //! One module for each benchmark. It prints its measurements and returns its targets.
 
+pub mod dashboard;
 pub mod gpu;
 pub mod hook;
 pub mod overhead;

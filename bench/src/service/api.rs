@@ -31,6 +31,12 @@ impl Api {
         self.send(request.header(CONTENT_TYPE, "application/json").body(json)).await
     }
 
+    /// Fetches a page of the dashboard, and returns its size.
+    pub async fn page_bytes(&self, path: &str) -> Result<usize> {
+        let request = self.client.get(format!("{}{path}", self.url)).bearer_auth(&self.token);
+        Ok(request.send().await?.error_for_status()?.bytes().await?.len())
+    }
+
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let response = request.bearer_auth(&self.token).send().await?;
         let (status, body) = (response.status(), response.bytes().await?);

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use gpulane_model::protocol::{self, CaseReport, Hello, JobReport, SyncReply, Welcome};
-use gpulane_model::{Log, Outcome};
+use gpulane_model::{AttemptId, Log, Outcome};
 use gpulane_worker::{Backlog, Capacity};
 use serde_json::{Value, json};
 
@@ -14,7 +14,17 @@ const TESTS_PER_GPU_AND_SYNC: usize = 20;
 
 /// Reports a pass for every job, as fast as the server hands them out. Returns its number of syncs.
 pub async fn work_until_dry(api: Api, host: usize, gpus: usize) -> Result<usize> {
-    let hello = hello(host, gpus)?;
+    work_on(api, host, ("sm_90", gpus), |_, test| passed(test)).await
+}
+
+/// The same on any architecture, with `outcome` to say how each test went.
+pub async fn work_on(
+    api: Api,
+    host: usize,
+    (arch, gpus): (&str, usize),
+    outcome: fn(AttemptId, String) -> CaseReport,
+) -> Result<usize> {
+    let hello = hello(host, arch, gpus)?;
     let welcome: Welcome = api.post("/workers", serde_json::to_vec(&hello)?).await?;
     let cards = hello.devices.iter().filter_map(|gpu| Some((gpu.id.clone(), gpu.card()?)));
     let mut backlog =
@@ -31,7 +41,7 @@ pub async fn work_until_dry(api: Api, host: usize, gpus: usize) -> Result<usize>
                 attempt: job.attempt,
                 devices: vec![gpu.id.clone()],
                 driver: Some("580.65.06".into()),
-                cases: job.tests.into_iter().map(passed).collect(),
+                cases: job.tests.into_iter().map(|test| outcome(job.attempt, test)).collect(),
             })
         });
         let reports = reports.collect();
@@ -47,7 +57,7 @@ pub async fn work_until_dry(api: Api, host: usize, gpus: usize) -> Result<usize>
 }
 
 /// With a log like that of a passing GoogleTest program.
-fn passed(test: String) -> CaseReport {
+pub fn passed(test: String) -> CaseReport {
     let log = format!(
         "[==========] Running 1 test from 1 test suite.\n[ RUN      ] {test}\n\
          [       OK ] {test} ({TEST_MS} ms)\n[  PASSED  ] 1 test.\n"
@@ -62,11 +72,11 @@ fn passed(test: String) -> CaseReport {
     }
 }
 
-fn hello(host: usize, gpus: usize) -> Result<Hello> {
+fn hello(host: usize, arch: &str, gpus: usize) -> Result<Hello> {
     let gpu = |index| {
         json!({
             "id": format!("GPU-{host:08x}-0000-0000-0000-{index:012x}"), "vendor": "nvidia",
-            "arch": "sm_90", "name": "no GPU", "memory_mib": 81_559, "state": "idle",
+            "arch": arch, "name": "no GPU", "memory_mib": 81_559, "state": "idle",
             "lock_file": "", "simulated": true,
         })
     };

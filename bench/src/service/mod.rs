@@ -7,5 +7,5 @@ mod server;
 
 pub use api::Api;
 pub use delay::delaying_proxy;
-pub use load::work_until_dry;
+pub use load::{passed, work_on, work_until_dry};
 pub use server::Server;

@@ -1,10 +1,11 @@
+use std::io::{self, IsTerminal};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use gpulane_model::api::NewToken;
-use gpulane_model::{Role, Span};
+use gpulane_model::{Role, Span, TokenId};
 use gpulane_server::{Coordinator, Listener, Service, Tls, issue_token};
 use gpulane_store::{Actor, Store};
 
@@ -17,7 +18,7 @@ use crate::local_run;
 use crate::remote::Announcement;
 use crate::settings::Settings;
 
-/// Serve the queue and the REST API, and run this host's GPUs for them
+/// Serve the queue, the dashboard and the REST API, and run this host's GPUs for them
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Where to listen; any address but loopback needs TLS
@@ -71,13 +72,21 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let listener = Listener::bind(args.listen, tls).await?;
     let data_dir = settings.data_dir()?;
     let store = local_run::open(settings).await?.store().clone();
-    ensure_admin_token(&store, &data_dir).await?;
+    let admin = ensure_admin_token(&store, &data_dir).await?;
     let _announcement = Announcement::make(&data_dir, listener.address)?;
     let coordinator = Coordinator::new(store, args.lease.duration());
     let artifacts = settings.artifacts()?;
     let service = Service::new(coordinator.clone(), artifacts.clone(), args.public_read);
     let mut interrupts = Interrupts::catch()?;
     tracing::info!("listening on {0} (the API is described at {0}/api/docs)", listener.url());
+    // Anywhere else, the link would stay in a log.
+    if io::stderr().is_terminal() {
+        let path = service.sign_in_link(admin).await?;
+        eprintln!(
+            "To sign in to the dashboard, open this in a browser, once: {}{path}",
+            listener.url()
+        );
+    }
 
     let mut worked = Ok(());
     let working = async {
@@ -117,12 +126,13 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
 }
 
 /// A new store has no token, and whoever can open it could make one anyway.
-async fn ensure_admin_token(store: &Store, data_dir: &Path) -> Result<()> {
+async fn ensure_admin_token(store: &Store, data_dir: &Path) -> Result<TokenId> {
     let secret = Announcement::stored_token(data_dir).unwrap_or_default();
-    if store.token_for(&secret).await?.is_none() {
-        let issued = issue_token(store, &NewToken { role: Role::Admin, name: None }).await?;
-        Announcement::store_token(data_dir, &issued.secret)?;
-        tracing::info!("wrote an admin token to {}", Announcement::token_file(data_dir).display());
+    if let Some(token) = store.token_for(&secret).await? {
+        return Ok(token.id);
     }
-    Ok(())
+    let issued = issue_token(store, &NewToken { role: Role::Admin, name: None }).await?;
+    Announcement::store_token(data_dir, &issued.secret)?;
+    tracing::info!("wrote an admin token to {}", Announcement::token_file(data_dir).display());
+    Ok(issued.token.id)
 }

@@ -69,5 +69,5 @@ impl Format {
 }
 
 fn link(backend: &Backend, run: &Run) -> Option<String> {
-    backend.server_url().map(|url| format!("{url}/api/v1/runs/{}/report.md", run.id))
+    backend.server_url().map(|url| format!("{url}/runs/{}", run.id))
 }

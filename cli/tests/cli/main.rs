@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod browser;
 mod cap;
 mod chaos;
 mod ci_formats;
@@ -9,6 +10,7 @@ mod cmake;
 mod comparing;
 mod ctest;
 mod devices;
+mod dashboard;
 mod fleet;
 mod gtest;
 mod health;

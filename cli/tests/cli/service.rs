@@ -16,6 +16,7 @@ pub struct Answer {
     pub status: u16,
     pub content_type: String,
     pub text: String,
+    headers: reqwest::header::HeaderMap,
 }
 
 impl Lab {
@@ -81,7 +82,8 @@ impl Server<'_> {
                 response.headers().get("content-type").map(|v| v.to_str().unwrap().to_owned());
             let (status, content_type) =
                 (response.status().as_u16(), content_type.unwrap_or_default());
-            Answer { status, content_type, text: response.text().await.unwrap() }
+            let headers = response.headers().clone();
+            Answer { status, content_type, headers, text: response.text().await.unwrap() }
         })
     }
 
@@ -119,6 +121,11 @@ impl Answer {
             self.content_type
         );
         self
+    }
+
+    #[track_caller]
+    pub fn header(&self, name: &str) -> &str {
+        self.headers[name].to_str().unwrap()
     }
 
     pub fn json(&self) -> Value {

@@ -5,15 +5,44 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use gpulane_model::{Role, Token};
-use gpulane_store::Actor;
+use gpulane_store::{Actor, SessionKind, Store, StoreError};
 
 use super::Service;
+use super::pages::SameOrigin;
 use super::problem::{ApiError, ApiResult};
+use super::session::cookie_secret;
 
 /// Any valid token.
 pub(crate) struct Caller {
     pub token: Token,
-    secret: String,
+    credential: Credential,
+}
+
+enum Credential {
+    Bearer(String),
+    Cookie(String),
+}
+
+impl Credential {
+    /// A browser sends its cookie whoever asks it to, so that alone only ever reads.
+    fn of(parts: &Parts) -> Option<Self> {
+        let value = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let bearer = value
+            .and_then(|v| v.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let may_use_cookie =
+            parts.method.is_safe() || parts.extensions.get::<SameOrigin>().is_some();
+        let cookie = cookie_secret(&parts.headers).filter(|_| may_use_cookie);
+        (bearer.map(|(_, secret)| Self::Bearer(secret.trim().to_owned())))
+            .or_else(|| Some(Self::Cookie(cookie?.to_owned())))
+    }
+
+    async fn token(&self, store: &Store) -> Result<Option<Token>, StoreError> {
+        match self {
+            Self::Bearer(secret) => store.token_for(secret).await,
+            Self::Cookie(secret) => store.session_token(SessionKind::Cookie, secret).await,
+        }
+    }
 }
 
 /// The `read` role, or anyone where reading is public.
@@ -38,7 +67,7 @@ impl Reader {
     /// For responses that stream for a long time.
     pub async fn is_revoked(&self, service: &Service) -> bool {
         let Some(caller) = &self.0 else { return false };
-        matches!(service.store().token_for(&caller.secret).await, Ok(None))
+        matches!(caller.credential.token(service.store()).await, Ok(None))
     }
 }
 
@@ -47,15 +76,12 @@ impl FromRequestParts<Service> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, service: &Service) -> ApiResult<Self> {
         let refuse = |detail| ApiError::new(StatusCode::UNAUTHORIZED, detail);
-        let value = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let bearer = value
-            .and_then(|v| v.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let (_, secret) =
-            bearer.ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
-        let token = service.store().token_for(secret.trim()).await?;
+        let credential = Credential::of(parts);
+        let credential =
+            credential.ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
+        let token = credential.token(service.store()).await?;
         let token = token.ok_or_else(|| refuse("the token is unknown or revoked"))?;
-        Ok(Self { token, secret: secret.trim().to_owned() })
+        Ok(Self { token, credential })
     }
 }
 

@@ -15,6 +15,8 @@ pub(crate) const MIB: u64 = 1 << 20;
 /// body at all is read as `{}`.
 pub(crate) struct Body<T, const LIMIT: u64 = MIB>(pub T);
 
+pub(crate) struct Form<T>(pub T);
+
 pub(crate) struct Query<T>(pub T);
 
 pub(crate) struct Path<T>(pub T);
@@ -88,13 +90,23 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
-        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))
-            .map(Self)
-            .map_err(|error| {
-                ApiError::in_field(StatusCode::BAD_REQUEST, error.path().to_string(), error.inner())
-            })
+        parse_pairs(parts.uri.query().unwrap_or_default().as_bytes()).map(Self)
     }
+}
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Form<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
+        parse_pairs(&read_body(request, MIB).await?).map(Self)
+    }
+}
+
+fn parse_pairs<T: DeserializeOwned>(encoded: &[u8]) -> ApiResult<T> {
+    let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(encoded));
+    serde_path_to_error::deserialize(pairs).map_err(|error| {
+        ApiError::in_field(StatusCode::BAD_REQUEST, error.path().to_string(), error.inner())
+    })
 }
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {

@@ -52,10 +52,12 @@ pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
     tls: Option<RustlsConfig>,
+    is_https: bool,
 }
 
 impl Listener {
     pub async fn bind(address: SocketAddr, tls: Tls) -> Result<Self, ListenError> {
+        let is_https = !matches!(tls, Tls::None);
         let tls = match tls {
             Tls::None if !address.ip().is_loopback() => return Err(ListenError::NeedsTls(address)),
             Tls::None | Tls::ByProxy => None,
@@ -68,7 +70,7 @@ impl Listener {
         let bind = || {
             let socket = TcpListener::bind(address)?;
             socket.set_nonblocking(true)?;
-            Ok(Self { address: socket.local_addr()?, socket, tls })
+            Ok(Self { address: socket.local_addr()?, socket, tls, is_https })
         };
         bind().map_err(|error| ListenError::Bind(address, error))
     }
@@ -82,7 +84,7 @@ impl Listener {
         let handle = axum_server::Handle::new();
         let mut server = axum_server::from_tcp(self.socket)?.handle(handle.clone());
         server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE);
-        let app = service.router().into_make_service();
+        let app = Service { is_https: self.is_https, ..service }.router().into_make_service();
         let serving = async {
             match self.tls {
                 None => server.acceptor(NoDelayAcceptor).serve(app).await,

@@ -3,9 +3,11 @@
 mod auth;
 mod extract;
 mod listen;
+mod pages;
 mod problem;
 mod router;
 mod routes;
+mod session;
 
 pub use listen::{ListenError, Listener, Tls, install_tls_provider};
 pub use router::Service;

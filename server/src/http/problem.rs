@@ -58,7 +58,9 @@ impl IntoResponse for ApiError {
         let title = status.canonical_reason().unwrap_or_default().to_owned();
         let problem =
             Problem { kind: "about:blank".into(), title, status: status.as_u16(), detail, field };
-        let mut response = (status, axum::Json(problem)).into_response();
+        let mut response = (status, axum::Json(&problem)).into_response();
+        // The dashboard shows it as a page.
+        response.extensions_mut().insert(problem);
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         if status == StatusCode::UNAUTHORIZED {

@@ -20,7 +20,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::problem::ApiError;
-use super::routes;
+use super::{pages, routes};
 use crate::{ArtifactStore, Coordinator};
 
 /// How long a body may stall.
@@ -31,6 +31,8 @@ pub struct Service {
     pub(crate) coordinator: Coordinator,
     pub(crate) artifacts: ArtifactStore,
     pub(crate) public_read: bool,
+    /// Browsers reach it over TLS, its own or a proxy's.
+    pub(crate) is_https: bool,
     /// A large suite or report takes far more memory than its JSON, so few are in hand at once.
     pub(crate) large_work: Arc<Semaphore>,
 }
@@ -45,7 +47,13 @@ struct Document;
 
 impl Service {
     pub fn new(coordinator: Coordinator, artifacts: ArtifactStore, public_read: bool) -> Self {
-        Self { coordinator, artifacts, public_read, large_work: Arc::new(Semaphore::new(2)) }
+        Self {
+            coordinator,
+            artifacts,
+            public_read,
+            is_https: false,
+            large_work: Arc::new(Semaphore::new(2)),
+        }
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -61,6 +69,7 @@ impl Service {
         let page = Config::from("/api/openapi.json").validator_url("none");
         let docs = SwaggerUi::new("/api/docs").url("/api/openapi.json", document).config(page);
         api.merge(docs)
+            .merge(pages::router(&self))
             .route("/healthz", get("ok\n"))
             .fallback(async || ApiError::not_found("no such route; /api/docs lists them"))
             .method_not_allowed_fallback(async || {

@@ -2,11 +2,11 @@
 
 mod artifacts;
 mod compare;
-mod fleet;
+pub(super) mod fleet;
 mod follow;
 mod imports;
 mod reports;
-mod runs;
+pub(super) mod runs;
 mod tokens;
 mod workers;
 

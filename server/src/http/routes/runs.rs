@@ -3,7 +3,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use gpulane_model::api::Rerun;
 use gpulane_model::{
-    Page, Plan, ResultFilter, Role, Run, RunFilter, RunId, RunRequest, TestResult, limits,
+    Page, Plan, ResultFilter, Role, Run, RunFilter, RunId, RunRequest, TestResult, Token, limits,
 };
 use gpulane_store::Submission;
 use utoipa_axum::router::OpenApiRouter;
@@ -161,12 +161,17 @@ async fn cancel_run(
 }
 
 pub(crate) async fn cancel(service: &Service, caller: &Caller, id: RunId) -> ApiResult<()> {
-    let is_theirs = service.store().submitter_of(id).await? == Some(caller.token.id);
-    if !is_theirs && caller.token.role != Role::Admin {
+    if !service.may_cancel(&caller.token, id).await? {
         return Err(ApiError::new(
             StatusCode::FORBIDDEN,
             "only its submitter or an admin may cancel a run",
         ));
     }
     Ok(service.coordinator.cancel(id, &format!("cancelled by {}", caller.token.name)).await?)
+}
+
+impl Service {
+    pub(crate) async fn may_cancel(&self, token: &Token, run: RunId) -> ApiResult<bool> {
+        Ok(self.store().submitter_of(run).await? == Some(token.id) || token.role == Role::Admin)
+    }
 }

@@ -1,0 +1,11 @@
+//! The dashboard. Its handlers fetch the data, and the `web` crate turns that into HTML.
+
+mod actions;
+mod exports;
+mod router;
+mod run;
+mod shell;
+mod suites;
+
+pub(super) use router::router;
+pub(super) use shell::SameOrigin;

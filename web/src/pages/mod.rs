@@ -1,0 +1,27 @@
+//! A file for each page, with its template of the same name.
+
+mod causes;
+mod fleet;
+mod known;
+mod notice;
+mod overview;
+mod results;
+mod run_head;
+mod runs;
+mod status;
+mod test;
+mod timeline;
+mod trends;
+
+pub use causes::CausesPage;
+pub use fleet::FleetPage;
+pub use known::KnownPage;
+pub use notice::{ErrorPage, SignInPage};
+pub use overview::OverviewPage;
+pub use results::ResultsPage;
+pub use run_head::RunHead;
+pub use runs::RunsPage;
+pub use status::StatusPage;
+pub use test::TestPage;
+pub use timeline::TimelinePage;
+pub use trends::TrendsPage;
