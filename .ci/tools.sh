@@ -8,6 +8,7 @@ debian_packages=(
     chromium-driver
     curl
     g++
+    git
     libgtest-dev
     libamdhip64-dev
     postgresql

@@ -1,11 +1,14 @@
 //! A worker that serves a server, in the server's process or in its own.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::Result;
+use gpulane_model::nightly::BuildClaim;
 use gpulane_worker::{Artifacts, Cache, Spool, Stop, Transport, Worker, WorkerOptions};
 
-use crate::host::Host;
+use crate::builder::{Builder, Source};
+use crate::host::{self, Host};
 use crate::interrupt::Interrupts;
 use crate::settings::Settings;
 
@@ -18,6 +21,34 @@ pub struct WorkerArgs {
     /// How much of shipped builds to keep between runs
     #[arg(long, value_name = "MIB", default_value_t = 20_480)]
     cache_mib: u64,
+
+    /// Take no builds of schedules
+    #[arg(long)]
+    no_build: bool,
+
+    /// Take only builds of schedules, which need no GPU
+    #[arg(long, conflicts_with = "no_build")]
+    pub build_only: bool,
+}
+
+impl WorkerArgs {
+    /// Takes builds from `source`, if there is one and they are wanted, until it is dropped.
+    pub fn build(
+        &self,
+        source: Option<Source>,
+        settings: &Settings,
+    ) -> Result<impl Future<Output = Infallible> + use<>> {
+        let claim = BuildClaim { host: host::name(), labels: self.label.clone() };
+        let folder = settings.data_dir()?.join("builds");
+        let builder =
+            source.filter(|_| !self.no_build).map(|source| Builder { source, folder, claim });
+        Ok(async move {
+            match builder {
+                Some(builder) => builder.work().await,
+                None => std::future::pending().await,
+            }
+        })
+    }
 }
 
 /// Works until a signal: the first lets running tests finish, and the second gives them up.

@@ -98,10 +98,14 @@ impl Host {
         Hello {
             protocol: protocol::VERSION,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            host: name(),
             labels,
             simulated: self.simulated,
             devices: self.devices(),
         }
     }
+}
+
+pub fn name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

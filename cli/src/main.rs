@@ -2,6 +2,7 @@
 
 mod backend;
 mod checkup;
+mod builder;
 mod commands;
 mod comparing;
 mod exit;
@@ -10,6 +11,7 @@ mod gpu_state;
 mod host;
 mod in_memory;
 mod interrupt;
+mod local_bisect;
 mod local_run;
 mod order;
 mod pipeline;

@@ -28,6 +28,7 @@ macro_rules! row_id {
     };
 }
 
+row_id!(BuildId);
 row_id!(RunId);
 row_id!(TokenId);
 row_id!(

@@ -19,6 +19,7 @@ mod import;
 mod job;
 mod known;
 pub mod limits;
+pub mod nightly;
 mod overview;
 mod pattern;
 mod plan;
@@ -57,7 +58,7 @@ pub use fleet::{FleetDevice, QueueEntry, RunningTest, WaitCause, WorkerInfo};
 pub use history::{
     Breakage, Flakiness, FlakyTest, History, HistoryPoint, SlowTest, TestQuery, Trends,
 };
-pub use ids::{AttemptId, DeviceId, RunId, TokenId, WorkerId};
+pub use ids::{AttemptId, BuildId, DeviceId, RunId, TokenId, WorkerId};
 pub use import::{Import, ImportLabels, ImportedResults, ImportedTest};
 pub use job::{Card, Checks, Need, Process, RunContext};
 pub use known::{KnownFailure, NewKnownFailure};

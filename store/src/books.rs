@@ -433,7 +433,7 @@ pub(crate) async fn finish_if_complete(
     };
     let (status, reason) = match status {
         RunStatus::Passed => {
-            arch_without_a_gpu_answer(tx, run).await?.map_or((status, reason), |arch| {
+            archs_without_a_gpu_answer(tx, run).await?.pop().map_or((status, reason), |arch| {
                 (
                     RunStatus::Incomplete,
                     Some(format!("every test that needs a GPU was skipped on {arch}")),
@@ -442,7 +442,9 @@ pub(crate) async fn finish_if_complete(
         }
         _ => (status, reason),
     };
-    let update = "UPDATE run SET status = ?, reason = ?, finished_at_ms = ? WHERE id = ?";
+    // A build that failed for some architectures has given the reason already.
+    let update = "UPDATE run SET status = ?, reason = COALESCE(reason, ?), finished_at_ms = ?
+                  WHERE id = ?";
     tx.run(sql!(update, status, reason, now_ms, run)).await?;
     gates::remove(tx, run).await?;
     crate::compare::conclude(tx, run).await?;
@@ -450,11 +452,14 @@ pub(crate) async fn finish_if_complete(
 }
 
 /// A host-only step that passes does not make an architecture green.
-async fn arch_without_a_gpu_answer(tx: &mut Tx, run: RunId) -> Result<Option<Arch>, StoreError> {
+pub(crate) async fn archs_without_a_gpu_answer(
+    tx: &mut Tx,
+    run: RunId,
+) -> Result<Vec<Arch>, StoreError> {
     let select = "SELECT arch FROM run_summary JOIN variant ON id = variant_id
         WHERE run_id = ? AND host_only_tests > 0 AND total > host_only_tests AND skipped > 0
           AND NOT EXISTS (SELECT 1 FROM attempt
               WHERE attempt.run_id = run_summary.run_id AND attempt.variant_id = variant.id
                 AND devices <> '[]' AND outcome IN ('passed', 'failed', 'crashed'))";
-    tx.optional(sql!(select, run)).await?.map(|row| row.get("arch")).transpose()
+    tx.all(sql!(select, run)).await?.iter().map(|row| row.get("arch")).collect()
 }

@@ -2,7 +2,7 @@
 
 use gpulane_model::{RunId, RunStatus, Verdict};
 
-use crate::books::Books;
+use crate::books::{Books, finish_if_complete};
 use crate::database::Tx;
 use crate::job::Job;
 use crate::sql::{CHUNK, sql};
@@ -39,7 +39,7 @@ impl Store {
     }
 }
 
-async fn end(
+pub(crate) async fn end(
     tx: &mut Tx,
     run: RunId,
     status: RunStatus,
@@ -60,6 +60,10 @@ async fn end(
             books.decide(job, verdict, reason);
         }
         books.flush(tx).await?;
+    }
+    // A run that waits for its build has no test whose verdict would end it.
+    if from == 0 && books.is_unfinished(run) {
+        finish_if_complete(tx, run, Some((status, reason.to_owned())), books.now_ms).await?;
     }
     books.close(tx).await.map(drop)
 }

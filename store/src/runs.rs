@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use gpulane_model::{
-    ArchSummary, Counts, Page, Run, RunContext, RunFilter, RunId, TokenId, Verdict, limits,
+    Arch, ArchSummary, Counts, Page, Run, RunContext, RunFilter, RunId, TokenId, Verdict, limits,
 };
 
 use crate::database::Tx;
@@ -25,6 +25,11 @@ impl Store {
             .then_if("AND run.id < ?", filter.before)
             .then(sql!("ORDER BY run.id DESC LIMIT ?", limit + 1));
         Ok(page(select(&mut self.read().await?, condition).await?, limit, |run| run.id.0))
+    }
+
+    /// Those on which only host-only steps were not skipped.
+    pub async fn archs_without_a_gpu_answer(&self, run: RunId) -> Result<Vec<Arch>, StoreError> {
+        crate::books::archs_without_a_gpu_answer(&mut self.read().await?, run).await
     }
 
     /// The token that submitted a run. `None` for a run without a server.

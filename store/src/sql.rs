@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
-use gpulane_model::{Arch, DeviceId, Outcome, Role, RunId, RunStatus, TokenId, Verdict, WorkerId};
+use gpulane_model::nightly::{BisectionState, BuildState, DeliveryState, FiringState};
+use gpulane_model::{
+    Arch, BuildId, DeviceId, Outcome, Role, RunId, RunStatus, TokenId, Verdict, WorkerId,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::Row as _;
@@ -162,7 +165,7 @@ field!(Vec<u8> as Vec<u8>, |bytes| bytes, Some);
 field!(i64 as i64, |number| number, Some);
 field!(i32, u32 as i64, i64::from, |number| number.try_into().ok());
 field!(u64, usize as i64, |n| n.try_into().unwrap_or(i64::MAX), |n| n.try_into().ok());
-field!(RunId, TokenId, WorkerId as i64, |id| id.0, |number| Some(Self(number)));
+field!(BuildId, RunId, TokenId, WorkerId as i64, |id| id.0, |number| Some(Self(number)));
 field!(String as String, |text| text, Some);
 field!(Arc<str> as String, |text| text.to_string(), |text| Some(text.into()));
 field!(DeviceId as String, |id| id.to_string(), |text| Some(Self::new(text)));
@@ -176,6 +179,8 @@ field!(
     |w| w.to_string(),
     |w| w.parse().ok()
 );
+field!(BisectionState, BuildState as String, |w| w.to_string(), |w| w.parse().ok());
+field!(DeliveryState, FiringState as String, |w| w.to_string(), |w| w.parse().ok());
 
 impl<T: Field> Field for Option<T> {
     type Stored = T::Stored;

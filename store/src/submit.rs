@@ -38,53 +38,9 @@ struct Ids {
 impl Store {
     pub async fn submit(&self, submission: Submission) -> Result<Submitted, StoreError> {
         let mut tx = self.write().await?;
-        let fleet = tx.one(sql!("SELECT has_had_real_gpu FROM fleet")).await?;
-        let real_only = fleet.get::<bool>("has_had_real_gpu")?.then_some(false);
-        let simulated = submission.plan.simulated.or(real_only);
-        let Some(run) = insert_run(&mut tx, &submission, simulated).await? else {
-            let Submission { by, idempotency_key, request, .. } = submission;
-            let run = earlier_run(&mut tx, by.token(), idempotency_key, request).await?;
-            return Ok(Submitted { run, is_new: false });
-        };
-        let Submission { plan, by, request, .. } = submission;
-        crate::compare::keep_choice(&mut tx, run, &plan, simulated).await?;
-        let input = values![run, json(&plan.context), request.as_deref().map(compress)];
-        tx.insert("INSERT INTO run_input (run_id, context, request) VALUES", vec![input], "")
-            .await?;
-
-        let ids = name_everything(&mut tx, run, &plan).await?;
-        let groups = if by.owner().is_none() { Groups::of(&plan) } else { Groups::default() };
-        // A run that is not yet bound is on a server that has had only simulated GPUs.
-        let predicted_ms =
-            insert_jobs(&mut tx, &plan, &ids, &groups, simulated.unwrap_or(true)).await?;
-        insert_summaries(&mut tx, &plan, &ids, &predicted_ms).await?;
-        if by.owner().is_none() {
-            let needs: BTreeSet<_> = plan.jobs.iter().map(|job| groups.need(job)).collect();
-            let rows =
-                needs.iter().map(|n| values![run, ids.variants[&n.arch], n.gpus, n.memory_mib]);
-            let insert = "INSERT INTO need (run_id, variant_id, gpus, memory_mib) VALUES";
-            tx.insert(insert, rows.collect(), "").await?;
-        }
-
-        let mut books = Books::open(&mut tx, vec![run]).await?;
-        for chunk in plan.decided.chunks(CHUNK) {
-            for test in chunk {
-                let (variant_id, test_id) = (ids.variants[&test.arch], ids.tests[&test.name]);
-                books.add_verdict(run, variant_id, test_id, test.verdict, Some(&test.reason));
-            }
-            books.flush(&mut tx).await?;
-        }
-        if plan.jobs.iter().any(|job| job.ties.is_some()) {
-            let fated = sql!("run_id = ? AND closed_gates = 0 AND fate IS NOT NULL", run);
-            books.decide_fated(&Job::select(&mut tx, fated).await?);
-        }
-        if plan.jobs.is_empty() && plan.decided.is_empty() {
-            finish_if_complete(&mut tx, run, None, books.now_ms).await?;
-        }
-        books.close(&mut tx).await?;
-        tx.announce_work().await?;
+        let submitted = insert(&mut tx, submission).await?;
         tx.commit().await?;
-        Ok(Submitted { run, is_new: true })
+        Ok(submitted)
     }
 
     /// The request that a server's run was made from, as JSON.
@@ -93,6 +49,66 @@ impl Store {
         let row = self.read().await?.optional(select).await?;
         row.ok_or(StoreError::NoSuchRun(run))?.decompress("request")
     }
+}
+
+pub(crate) async fn insert(tx: &mut Tx, submission: Submission) -> Result<Submitted, StoreError> {
+    let simulated = kind_of(tx, &submission.plan).await?;
+    let Some(run) = insert_run(tx, &submission, simulated).await? else {
+        let Submission { by, idempotency_key, request, .. } = submission;
+        let run = earlier_run(tx, by.token(), idempotency_key, request).await?;
+        return Ok(Submitted { run, is_new: false });
+    };
+    insert_plan(tx, run, submission, simulated).await?;
+    Ok(Submitted { run, is_new: true })
+}
+
+/// Whether the run is simulated. `None` leaves that to its first worker.
+pub(crate) async fn kind_of(tx: &mut Tx, plan: &Plan) -> Result<Option<bool>, StoreError> {
+    let fleet = tx.one(sql!("SELECT has_had_real_gpu FROM fleet")).await?;
+    Ok(plan.simulated.or(fleet.get::<bool>("has_had_real_gpu")?.then_some(false)))
+}
+
+/// All of a run but its own row.
+pub(crate) async fn insert_plan(
+    tx: &mut Tx,
+    run: RunId,
+    submission: Submission,
+    simulated: Option<bool>,
+) -> Result<(), StoreError> {
+    let Submission { plan, by, request, .. } = submission;
+    crate::compare::keep_choice(tx, run, &plan, simulated).await?;
+    let input = values![run, json(&plan.context), request.as_deref().map(compress)];
+    tx.insert("INSERT INTO run_input (run_id, context, request) VALUES", vec![input], "").await?;
+
+    let ids = name_everything(tx, run, &plan).await?;
+    let groups = if by.owner().is_none() { Groups::of(&plan) } else { Groups::default() };
+    // A run that is not yet bound is on a server that has had only simulated GPUs.
+    let predicted_ms = insert_jobs(tx, &plan, &ids, &groups, simulated.unwrap_or(true)).await?;
+    insert_summaries(tx, &plan, &ids, &predicted_ms).await?;
+    if by.owner().is_none() {
+        let needs: BTreeSet<_> = plan.jobs.iter().map(|job| groups.need(job)).collect();
+        let rows = needs.iter().map(|n| values![run, ids.variants[&n.arch], n.gpus, n.memory_mib]);
+        let insert = "INSERT INTO need (run_id, variant_id, gpus, memory_mib) VALUES";
+        tx.insert(insert, rows.collect(), "").await?;
+    }
+
+    let mut books = Books::open(tx, vec![run]).await?;
+    for chunk in plan.decided.chunks(CHUNK) {
+        for test in chunk {
+            let (variant_id, test_id) = (ids.variants[&test.arch], ids.tests[&test.name]);
+            books.add_verdict(run, variant_id, test_id, test.verdict, Some(&test.reason));
+        }
+        books.flush(tx).await?;
+    }
+    if plan.jobs.iter().any(|job| job.ties.is_some()) {
+        let fated = sql!("run_id = ? AND closed_gates = 0 AND fate IS NOT NULL", run);
+        books.decide_fated(&Job::select(tx, fated).await?);
+    }
+    if plan.jobs.is_empty() && plan.decided.is_empty() {
+        finish_if_complete(tx, run, None, books.now_ms).await?;
+    }
+    books.close(tx).await?;
+    tx.announce_work().await
 }
 
 /// `None` if this token has used the idempotency key.

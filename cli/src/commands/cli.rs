@@ -3,9 +3,7 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::runtime::Builder;
 
 use super::{
-    attachments, cancel, cap, causes, cmake_module, devices, diff, doctor, drain, exec, history,
-    hook, import, known, logs, queue, rerun, resume, run, runs, serve, show, simulate, token,
-    trends, worker, workers,
+    attachments, bisect, cancel, cap, causes, cmake_module, devices, diff, doctor, drain, exec, history, hook, import, known, logs, queue, rerun, resume, run, runs, schedule, serve, show, simulate, token, trends, worker, workers,
 };
 use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;
@@ -40,10 +38,12 @@ enum Command {
     Known(known::Args),
     Rerun(rerun::Args),
     Cancel(cancel::Args),
+    Bisect(bisect::Args),
     Import(import::Args),
     CmakeModule(cmake_module::Args),
     Attachments(attachments::Args),
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
+    Schedule(schedule::Args),
     Worker(worker::Args),
     Token(token::Args),
     Queue(queue::Args),
@@ -57,7 +57,11 @@ impl Cli {
     pub fn execute(self) -> Result<Exit> {
         let is_daemon = matches!(self.command, Command::Serve(_) | Command::Worker(_));
         show_messages(is_daemon);
-        keep_secrets_from_tests(is_daemon)?;
+        let (config, secrets) = match &self.command {
+            Command::Serve(args) => args.read_config()?,
+            _ => Default::default(),
+        };
+        keep_secrets_from_tests(is_daemon, &secrets)?;
         let mut runtime = match self.command {
             Command::Serve(_) => Builder::new_multi_thread(),
             _ => Builder::new_current_thread(),
@@ -86,7 +90,9 @@ impl Cli {
                 Command::CmakeModule(_) => cmake_module::execute(),
                 Command::Cancel(args) => cancel::execute(&args, &settings).await,
                 Command::Attachments(args) => attachments::execute(args, &settings).await,
-                Command::Serve(args) => serve::execute(args, &settings).await,
+                Command::Serve(args) => serve::execute(*args, config, &settings).await,
+                Command::Schedule(args) => schedule::execute(args, &settings).await,
+                Command::Bisect(args) => bisect::execute(args, &settings).await,
                 Command::Worker(args) => worker::execute(args, &settings).await,
                 Command::Token(args) => token::execute(args, &settings).await,
                 Command::Queue(args) => queue::execute(&args, &settings).await,
@@ -101,8 +107,9 @@ impl Cli {
 
 /// Takes the variables that can hold a secret, and have been read, out of what children inherit.
 #[expect(unsafe_code, reason = "changes the environment")]
-fn keep_secrets_from_tests(is_daemon: bool) -> Result<()> {
-    for name in ["GPULANE_TOKEN", "GPULANE_TOKEN_FILE", "GPULANE_DATABASE"] {
+fn keep_secrets_from_tests(is_daemon: bool, configured: &[String]) -> Result<()> {
+    let own = ["GPULANE_TOKEN", "GPULANE_TOKEN_FILE", "GPULANE_DATABASE"];
+    for name in configured.iter().map(String::as_str).chain(own) {
         // SAFETY: no other thread has been started yet.
         unsafe { std::env::remove_var(name) };
     }

@@ -1,6 +1,7 @@
 //! A file for each command.
 
 mod attachments;
+mod bisect;
 mod cancel;
 mod cap;
 mod causes;
@@ -21,6 +22,7 @@ mod rerun;
 mod resume;
 mod run;
 mod runs;
+mod schedule;
 mod serve;
 mod show;
 mod simulate;

@@ -9,7 +9,7 @@ use crate::exit::{BadInput, Exit};
 use crate::host::Host;
 use crate::order::{ArchChoice, Order};
 use crate::pipeline;
-use crate::remote::{Client, ship};
+use crate::remote::{Client, Depot, ship};
 use crate::report::{Format, ReportOptions};
 use crate::settings::Settings;
 
@@ -171,8 +171,12 @@ async fn submit(
     let mut request =
         RunRequest { simulated: wants_simulated.then_some(true), ..loaded.discover(settings)? };
     if let Some((folder, origin)) = folder.zip(request.origin.as_mut()) {
-        origin.ship =
-            request.shipment.insert(ship(&client, &folder).await?).built_at.first().cloned();
+        origin.ship = request
+            .shipment
+            .insert(ship(Depot::Server(&client), &folder).await?)
+            .built_at
+            .first()
+            .cloned();
     }
     pipeline::on_server(client, "/runs", &request, options).await
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use gpulane_model::api::NewToken;
 use gpulane_model::{Role, Span, TokenId};
-use gpulane_server::{Coordinator, Listener, Service, Tls, issue_token};
+use gpulane_server::{Bot, Config, Coordinator, Listener, Service, Tls, issue_token};
 use gpulane_store::{Actor, Store};
 
+use crate::builder::Source;
 use crate::exit::{BadInput, Exit};
 use crate::fleet_worker::{self, WorkerArgs};
 use crate::host::Host;
@@ -25,8 +26,12 @@ pub struct Args {
     #[arg(long, default_value = "127.0.0.1:7480", value_name = "HOST:PORT", value_parser = address)]
     listen: SocketAddr,
 
-    /// Leave this host's GPUs alone
-    #[arg(long)]
+    /// Schedules, and who is told of their results, as TOML
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Run no test and no build on this host
+    #[arg(long, conflicts_with = "build_only")]
     no_worker: bool,
 
     /// The certificate chain, as PEM
@@ -53,13 +58,21 @@ pub struct Args {
     worker: WorkerArgs,
 }
 
+impl Args {
+    /// Also returns the environment variables that its secrets came from.
+    pub fn read_config(&self) -> Result<(Config, Vec<String>)> {
+        let read = self.config.as_deref().map(Config::load).transpose();
+        Ok(read.map_err(|error| BadInput(error.to_string()))?.unwrap_or_default())
+    }
+}
+
 fn address(text: &str) -> Result<SocketAddr, String> {
     let found =
         text.to_socket_addrs().map_err(|error| format!("{error}; write it like 127.0.0.1:7480"))?;
     found.min().ok_or_else(|| "the name has no address".to_owned())
 }
 
-pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
+pub async fn execute(args: Args, mut config: Config, settings: &Settings) -> Result<Exit> {
     if args.lease.as_ms() < 1000 {
         return Err(BadInput("--lease must be at least 1s".into()).into());
     }
@@ -68,7 +81,8 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
         None if args.behind_proxy => Tls::ByProxy,
         None => Tls::None,
     };
-    let host = (!args.no_worker).then(|| Host::discover(settings)).transpose()?;
+    let uses_gpus = !args.no_worker && !args.worker.build_only;
+    let host = uses_gpus.then(|| Host::discover(settings)).transpose()?;
     let listener = Listener::bind(args.listen, tls).await?;
     let data_dir = settings.data_dir()?;
     let store = local_run::open(settings).await?.store().clone();
@@ -76,7 +90,12 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let _announcement = Announcement::make(&data_dir, listener.address)?;
     let coordinator = Coordinator::new(store, args.lease.duration());
     let artifacts = settings.artifacts()?;
-    let service = Service::new(coordinator.clone(), artifacts.clone(), args.public_read);
+    config.public_url.get_or_insert_with(|| listener.url());
+    let bot = Bot::new(coordinator.clone(), config);
+    bot.adopt_schedules().await?;
+    let source = (!args.no_worker).then(|| Source::Here(coordinator.clone(), artifacts.clone()));
+    let building = args.worker.build(source, settings)?;
+    let service = Service::new(bot.clone(), artifacts.clone(), args.public_read);
     let mut interrupts = Interrupts::catch()?;
     tracing::info!("listening on {0} (the API is described at {0}/api/docs)", listener.url());
     // Anywhere else, the link would stay in a log.
@@ -121,6 +140,8 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     tokio::select! {
         served = listener.serve(service, working) => served?,
         () = coordinator.do_duties() => {}
+        () = bot.do_duties() => {}
+        never = building => match never {},
     }
     worked.map(|()| Exit::Success)
 }

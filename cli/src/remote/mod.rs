@@ -7,5 +7,5 @@ mod transport;
 
 pub use client::{Client, ClientError};
 pub use credentials::{Announcement, ServerSettings};
-pub use ship::ship;
+pub use ship::{Depot, ship};
 pub use transport::OverHttp;

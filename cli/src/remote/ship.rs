@@ -10,21 +10,50 @@ use anyhow::{Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use gpulane_model::api::Digests;
 use gpulane_model::{Digest, Entry, EntryKind, Manifest, Shipment, limits};
-use gpulane_worker::digest_of;
+use gpulane_server::ArtifactStore;
+use gpulane_worker::{Artifacts, digest_of};
 
 use super::Client;
 use crate::exit::BadInput;
+use crate::in_memory::LocalArtifacts;
 use crate::report::text;
 
 const UPLOADS_AT_ONCE: usize = 8;
 /// Keeps a question within the API's limit on a body.
 const DIGESTS_AT_ONCE: usize = 10_000;
 
-pub async fn ship(client: &Client, folder: &Path) -> Result<Shipment> {
+#[derive(Clone, Copy)]
+pub enum Depot<'a> {
+    /// In a server's own process.
+    Here(&'a ArtifactStore),
+    Server(&'a Client),
+}
+
+impl Depot<'_> {
+    async fn missing(self, digests: Vec<Digest>) -> Result<Vec<Digest>> {
+        Ok(match self {
+            Self::Here(store) => store.missing(digests).await?,
+            Self::Server(client) => {
+                client.post::<Digests>("/artifacts/missing", &Digests { digests }).await?.digests
+            }
+        })
+    }
+
+    async fn upload(self, digest: &Digest, from: &Path) -> Result<()> {
+        match self {
+            Self::Here(store) => LocalArtifacts(store.clone()).upload(digest, from).await?,
+            Self::Server(client) => client.patiently(|| client.upload_file(digest, from)).await?,
+        }
+        Ok(())
+    }
+}
+
+pub async fn ship(depot: Depot<'_>, folder: &Path) -> Result<Shipment> {
     let unshippable =
-        |error: anyhow::Error| BadInput(format!("--ship {}: {error}", folder.display()));
+        |error: anyhow::Error| BadInput(format!("cannot ship {}: {error}", folder.display()));
     let built_at = names_of(folder).map_err(unshippable)?;
-    let manifest = list(&built_at).map_err(unshippable)?;
+    let names = built_at.clone();
+    let manifest = tokio::task::spawn_blocking(move || list(&names)).await?.map_err(unshippable)?;
     let mut listing = tempfile::NamedTempFile::new()?;
     listing.write_all(&serde_json::to_vec(&manifest)?)?;
     let (listing_digest, _) = digest_of(&listing.reopen()?)?;
@@ -38,18 +67,15 @@ pub async fn ship(client: &Client, folder: &Path) -> Result<Shipment> {
     let digests: Vec<Digest> = files.keys().copied().cloned().collect();
     let mut missing = Vec::new();
     for digests in digests.chunks(DIGESTS_AT_ONCE) {
-        let answer: Digests =
-            client.post("/artifacts/missing", &Digests { digests: digests.to_vec() }).await?;
-        missing.extend(answer.digests.iter().filter_map(|digest| files.get_key_value(digest)));
+        let answer = depot.missing(digests.to_vec()).await?;
+        missing.extend(answer.iter().filter_map(|digest| files.get_key_value(digest)));
     }
     let mib = missing.iter().map(|(_, (_, bytes))| bytes).sum::<u64>() as f64 / f64::from(1 << 20);
     let count = text::count(manifest.files().count() as u32, "file");
     tracing::info!("shipping {count}: {} to upload ({mib:.1} MiB)", missing.len());
-    let uploads = missing
-        .iter()
-        .map(|(digest, (path, _))| client.patiently(|| client.upload_file(digest, path)));
+    let uploads = missing.iter().map(|(digest, (path, _))| depot.upload(digest, path));
     stream::iter(uploads).buffer_unordered(UPLOADS_AT_ONCE).try_collect::<()>().await?;
-    client.patiently(|| client.upload_file(&listing_digest, listing.path())).await?;
+    depot.upload(&listing_digest, listing.path()).await?;
 
     let built_at = built_at.iter().map(|path| path.to_string_lossy().into_owned()).collect();
     Ok(Shipment { manifest: listing_digest, built_at })

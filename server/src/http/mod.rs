@@ -2,6 +2,7 @@
 
 mod auth;
 mod extract;
+mod hooks;
 mod listen;
 mod pages;
 mod problem;

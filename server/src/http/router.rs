@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{get, post};
 use gpulane_model::api::Problem;
 use gpulane_store::Store;
 use tokio::sync::Semaphore;
@@ -20,8 +20,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::problem::ApiError;
-use super::{pages, routes};
-use crate::{ArtifactStore, Coordinator};
+use super::{hooks, pages, routes};
+use crate::{ArtifactStore, Bot, Coordinator};
 
 /// How long a body may stall.
 const BODY_PATIENCE: Duration = Duration::from_secs(60);
@@ -29,6 +29,7 @@ const BODY_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Debug, Clone)]
 pub struct Service {
     pub(crate) coordinator: Coordinator,
+    pub(crate) bot: Bot,
     pub(crate) artifacts: ArtifactStore,
     pub(crate) public_read: bool,
     /// Browsers reach it over TLS, its own or a proxy's.
@@ -46,9 +47,10 @@ pub struct Service {
 struct Document;
 
 impl Service {
-    pub fn new(coordinator: Coordinator, artifacts: ArtifactStore, public_read: bool) -> Self {
+    pub fn new(bot: Bot, artifacts: ArtifactStore, public_read: bool) -> Self {
         Self {
-            coordinator,
+            coordinator: bot.coordinator.clone(),
+            bot,
             artifacts,
             public_read,
             is_https: false,
@@ -70,6 +72,7 @@ impl Service {
         let docs = SwaggerUi::new("/api/docs").url("/api/openapi.json", document).config(page);
         api.merge(docs)
             .merge(pages::router(&self))
+            .route("/hooks/{receiver}", post(hooks::receive))
             .route("/healthz", get("ok\n"))
             .fallback(async || ApiError::not_found("no such route; /api/docs lists them"))
             .method_not_allowed_fallback(async || {

@@ -1,12 +1,16 @@
 //! The REST API, a file for each resource.
 
 mod artifacts;
+mod bisections;
+pub(super) mod builds;
 mod compare;
+mod deliveries;
 pub(super) mod fleet;
 mod follow;
 mod imports;
 mod reports;
 pub(super) mod runs;
+pub(super) mod schedules;
 mod tokens;
 mod workers;
 
@@ -17,6 +21,10 @@ pub(super) fn all() -> OpenApiRouter<super::Service> {
         .merge(artifacts::routes())
         .merge(imports::routes())
         .merge(compare::routes())
+        .merge(schedules::routes())
+        .merge(builds::routes())
+        .merge(bisections::routes())
+        .merge(deliveries::routes())
         .merge(tokens::routes())
         .merge(workers::routes())
 }

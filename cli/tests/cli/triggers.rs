@@ -1,0 +1,124 @@
+//! Pushes and pull requests, as GitHub and GitLab announce them.
+
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, wait_until};
+use crate::project::Project;
+use crate::receivers::{KEY, Receivers, ours, signature};
+use crate::service::Server;
+
+/// Returns the firings.
+fn from_github(server: &Server, event: &str, body: &Value) -> Value {
+    let body = body.to_string();
+    let headers = [("x-github-event", event), ("x-hub-signature-256", &signature(&body))];
+    server.call("POST //hooks/github", &headers, body.clone()).expect(200).json()
+}
+
+fn pull_request(action: &str, commit: &str, head_repository: Value) -> Value {
+    json!({
+        "action": action, "number": 7, "repository": {"full_name": "o/r"},
+        "pull_request": {
+            "head": {"sha": commit, "repo": head_repository},
+            "base": {"ref": "main", "repo": {"id": 1}},
+        },
+    })
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_fork_runs_only_the_commit_approved_and_keeps_one_comment() {
+    let (lab, receivers) = (Lab::new("sm_90,gfx942"), Receivers::start());
+    let project = Project::create(&lab);
+    receivers.heard().add_decoys(130);
+    project.configure(&receivers, &["github"]);
+    let server = project.serve("");
+    project.commit("Start", &[]);
+    project.git("checkout --quiet --detach");
+    let reviewed = project.commit("Reviewed", &[("add", "sm_90")]);
+    let firings =
+        from_github(&server, "pull_request", &pull_request("opened", &reviewed, json!({"id": 2})));
+    assert_eq!(firings[0]["state"], "awaiting_approval");
+    server.settle();
+    assert!(ours(&receivers.heard().comments)[0]["body"].as_str().unwrap().contains(&reviewed));
+    assert_eq!(server.get("/builds"), json!([]));
+
+    // The branch moves on before the approval, and word of that comes late.
+    let unreviewed = project.commit("Not reviewed", &[]);
+    project.git("update-ref refs/pull/7/head HEAD");
+    let approval = json!({"revision": reviewed});
+    server
+        .call_as(&server.new_token("submit"), "POST /schedules/nightly/approve", approval)
+        .expect(403);
+    server.gpulane(&format!("schedule approve nightly {unreviewed}")).expect(2);
+    server.gpulane(&format!("schedule approve nightly {reviewed}")).expect(0);
+    server.settle();
+    let comments = ours(&receivers.heard().comments);
+    assert!(
+        comments.len() == 1
+            && comments[0]["body"].as_str().unwrap().contains("new failures on sm_90")
+    );
+    assert_eq!(server.get("/runs/1")["branch"], "pull/7");
+
+    let deleted_fork = pull_request("synchronize", &unreviewed, Value::Null);
+    assert_eq!(
+        from_github(&server, "pull_request", &deleted_fork)[0]["state"],
+        "awaiting_approval"
+    );
+    from_github(&server, "pull_request", &pull_request("closed", &unreviewed, Value::Null));
+    server.gpulane(&format!("schedule approve nightly {unreviewed}")).expect(2);
+    assert_eq!((project.built(), ours(&receivers.heard().issues)), (vec![reviewed], vec![]));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_newer_push_cancels_the_older_and_only_signed_events_count() {
+    let (lab, receivers) = (Lab::new("sm_90,gfx942"), Receivers::start());
+    let project = Project::create(&lab);
+    project.configure(&receivers, &["github", "gitlab"]);
+    let server = project.serve("--lease 4s");
+    let push = |branch: &str, commit: &str| {
+        json!({
+            "ref": format!("refs/heads/{branch}"), "after": commit,
+            "repository": {"full_name": "o/r"}, "project": {"path_with_namespace": "o/r"},
+        })
+    };
+    let from_gitlab = |event, key, body: &Value| {
+        let headers = [("x-gitlab-event", event), ("x-gitlab-token", key)];
+        server.call("POST //hooks/gitlab", &headers, body.to_string())
+    };
+    let older = project.commit("Slow to build", &[("hold", "")]);
+    let body = push("main", &older);
+    let forged = [("x-github-event", "push"), ("x-hub-signature-256", &signature("another body"))];
+    server.call("POST //hooks/github", &forged, body.to_string()).expect(403);
+    server.call("POST //hooks/github", &forged[..1], body.to_string()).expect(403);
+    from_gitlab("Push Hook", "wrong", &body).expect(403);
+    from_gitlab("Push Hook", KEY, &push("main", "--upload-pack=x")).expect(422);
+    for ignored in [push("other", &older), push("main", &"0".repeat(40))] {
+        assert_eq!(from_github(&server, "push", &ignored), json!([]));
+    }
+    assert_eq!([(); 2].map(|()| from_github(&server, "push", &body)[0]["run"].clone()), [1, 1]);
+    wait_until("the build", || !project.built().is_empty());
+
+    project.git("rm --quiet hold");
+    let newer = project.commit("Quick", &[]);
+    assert_eq!(
+        from_gitlab("Push Hook", KEY, &push("main", &newer)).expect(200).json()[0]["run"],
+        2
+    );
+    assert_eq!(server.report(1)["reason"], "a newer commit was pushed");
+    assert_eq!(server.report(2)["status"], "passed");
+    server.settle();
+    assert_eq!(receivers.heard().status(&older, "sm_90"), "error: cancelled");
+    assert!(receivers.heard().status(&newer, "sm_90").starts_with("success"));
+
+    for (source, state) in [(1, "building"), (2, "awaiting_approval")] {
+        let request = json!({"project": {"path_with_namespace": "o/r"}, "object_attributes": {
+            "action": "open", "iid": source, "source_project_id": source, "target_project_id": 1,
+            "target_branch": "main", "last_commit": {"id": newer},
+        }});
+        assert_eq!(
+            from_gitlab("Merge Request Hook", KEY, &request).expect(200).json()[0]["state"],
+            state
+        );
+    }
+}

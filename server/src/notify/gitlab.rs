@@ -1,0 +1,37 @@
+//! GitLab's commit statuses.
+
+use reqwest::StatusCode;
+use serde_json::json;
+
+use super::letter::{SendError, State, Status};
+use super::web_request;
+use crate::config::Forge;
+
+const DESCRIPTION_CHARACTERS: usize = 255;
+
+pub(super) async fn send(forge: &Forge, status: Status) -> Result<(), SendError> {
+    let state = match status.state {
+        State::Pending => "pending",
+        State::Running => "running",
+        State::Passed => "success",
+        State::Failed | State::BuildFailed | State::Incomplete => "failed",
+        State::Cancelled => "canceled",
+    };
+    let description = format!("{:.DESCRIPTION_CHARACTERS$}", status.description);
+    let mut body = json!({
+        "state": state, "name": status.context, "description": description, "target_url": status.link,
+    });
+    if let Some(branch) = status.branch {
+        body["ref"] = branch.into();
+    }
+    let (api, project) =
+        (forge.api_url.trim_end_matches('/'), forge.repository.replace('/', "%2F"));
+    let url = format!("{api}/projects/{project}/statuses/{}", status.revision);
+    let request = web_request::client(api)?.post(url).bearer_auth(forge.token.expose());
+    let answer = web_request::exchange(request.json(&body)).await?;
+    // GitLab refuses to make a status pending or running when it already is.
+    let is_repeat = matches!(status.state, State::Pending | State::Running)
+        && answer.status == StatusCode::BAD_REQUEST
+        && answer.text().contains("Cannot transition status");
+    if is_repeat { Ok(()) } else { answer.accepted().map(drop) }
+}
