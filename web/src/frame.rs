@@ -5,12 +5,13 @@ use gpulane_model::{Role, Token};
 use crate::parts::When;
 
 /// The navigation: each section's name and address.
-pub(crate) const SECTIONS: [(&str, &str); 6] = [
+pub(crate) const SECTIONS: [(&str, &str); 7] = [
     ("Overview", "/"),
     ("Runs", "/runs"),
     ("Flaky and slow", "/trends"),
     ("Known failures", "/known"),
     ("Status", "/status"),
+    ("Schedules", "/schedules"),
     ("Fleet", "/fleet"),
 ];
 

@@ -8,10 +8,10 @@ use crate::service::{Answer, Server, request_of};
 
 const HOSTILE: &str = "=<img src=x onerror=\"window.hit=1\">&'$(touch hit)|`a`";
 
-const PAGES: [&str; 6] = ["", "runs", "trends", "known", "status", "fleet"];
+const PAGES: [&str; 7] = ["", "schedules", "runs", "trends", "known", "status", "fleet"];
 
 impl Server<'_> {
-    fn page(&self, path: &str) -> Answer {
+    pub fn page(&self, path: &str) -> Answer {
         self.call_as(&self.token, &format!("GET //{path}"), "")
     }
 

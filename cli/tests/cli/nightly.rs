@@ -80,6 +80,8 @@ fn thirty_commits(database: &str) {
             (4, false, 0)
         );
     }
+    let page = server.page("schedules").expect(200).text;
+    assert!(page.contains(&format!("broken by {}", commits[20])) && page.contains("delivered"));
     let probe = server.get("/runs/3/report.json");
     assert_eq!((results(&probe).len(), &probe["priority"]), (1, &json!(-100)));
 
@@ -130,6 +132,17 @@ fn a_host_without_a_gpu_builds_and_a_failed_build_is_no_failed_test() {
     let report = night();
     assert_eq!((&report["status"], results(&report).len()), (&json!("incomplete"), 0));
     server.gpulane("show last").says("the build failed");
+    for (path, text) in [
+        ("schedules", "the build failed for gfx942"),
+        ("builds/3", "error: expected ;"),
+        ("runs/4", "the build failed"),
+        ("", "libm"),
+        ("runs", "incomplete"),
+        ("status", "libm"),
+        ("trends", "libm"),
+    ] {
+        assert!(server.page(path).expect(200).text.contains(text), "{path}");
+    }
     server.gpulane("schedule show nightly").expect(0).says("the build failed for gfx942");
 
     schedule["build"] = "echo $$ > \"$HOME/pid\"; exec sleep 600".into();
@@ -157,8 +170,14 @@ fn an_unchanged_revision_is_skipped_and_a_paused_schedule_waits() {
     assert!(server.get("/schedules/nightly")["next_at_ms"].is_null());
     server.gpulane("schedule list").expect(0).says("paused");
     assert_eq!(server.report(server.fire())["status"], "passed");
+    let bearer = format!("Bearer {}", server.token);
+    let form = [("authorization", bearer.as_str()), ("origin", &server.url)];
+    server.call("POST //schedules/nightly/run", &form, "").expect(303);
+    assert_eq!(server.report(3)["status"], "passed");
     server.gpulane("schedule resume nightly").expect(0);
     assert!(server.get("/schedules/nightly")["next_at_ms"].is_u64());
+    server.call("POST //schedules/nightly/pause?paused=true", &form, "").expect(303);
+    assert!(server.page("schedules").text.contains("Paused."));
 }
 
 #[test]

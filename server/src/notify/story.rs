@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use gpulane_model::nightly::{Bisection, BuildState, Firing, Suspect};
 use gpulane_model::{Arch, ArchComparison, Change, DiffQuery, Difference, Run, Verdict};
 use gpulane_store::StoreError;
+use gpulane_web::test_link;
 use serde::Serialize;
 
 use super::letter::State;
@@ -125,16 +126,10 @@ impl Bot {
         let counts = summary.map(|summary| summary.counts).unwrap_or_default();
         let with =
             |change| on.tests.iter().filter(move |it| it.change == change && it.known.is_none());
-        let failure = |Difference { test, .. }: &Difference| {
-            let query = serde_urlencoded::to_string([("test", test), ("arch", &arch.to_string())]);
-            Failure {
-                test: test.clone(),
-                cause: causes
-                    .get(&(test.clone(), arch))
-                    .map_or("failed", String::as_str)
-                    .to_owned(),
-                link: self.link(&format!("/runs/{}/test?{}", run.id, query.unwrap_or_default())),
-            }
+        let failure = |Difference { test, .. }: &Difference| Failure {
+            test: test.clone(),
+            cause: causes.get(&(test.clone(), arch)).map_or("failed", String::as_str).to_owned(),
+            link: self.link(&test_link(run.id, test, arch)),
         };
         let unrun = counts.errored + counts.cancelled;
         let state = match (counts.count(Verdict::is_failure), counts.count(Verdict::is_answer)) {

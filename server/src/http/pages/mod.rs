@@ -4,6 +4,7 @@ mod actions;
 mod exports;
 mod router;
 mod run;
+mod schedules;
 mod shell;
 mod suites;
 

@@ -1,0 +1,63 @@
+//! The schedules' page, its forms, and a build's page.
+
+use axum::extract::State;
+use axum::response::Redirect;
+use gpulane_model::BuildId;
+use gpulane_web::{BuildPage, SchedulesPage};
+use serde::Deserialize;
+
+use super::shell::{Page, Visit, render};
+use crate::http::Service;
+use crate::http::auth::Submitter;
+use crate::http::extract::{Path, Query};
+use crate::http::problem::ApiResult;
+use crate::http::routes::builds::no_such_build;
+use crate::http::routes::schedules::{fire, set_paused};
+
+/// Rows in each table.
+const SHOWN: u32 = 20;
+
+#[derive(Deserialize)]
+pub(super) struct Pause {
+    paused: bool,
+}
+
+pub(super) async fn list(State(service): State<Service>, Visit(frame): Visit) -> Page {
+    let (store, mut schedules) = (service.store(), Vec::new());
+    for info in store.schedules().await? {
+        let firings = store.firings(&info.schedule.name, None, SHOWN).await?;
+        schedules.push((info, firings));
+    }
+    let (bisections, deliveries) =
+        (&store.bisections(None, SHOWN).await?, &store.deliveries(SHOWN).await?);
+    render(SchedulesPage { frame: &frame, schedules: &schedules, bisections, deliveries })
+}
+
+pub(super) async fn build(
+    State(service): State<Service>,
+    Visit(frame): Visit,
+    Path(id): Path<BuildId>,
+) -> Page {
+    let build = &service.store().build(id).await?.ok_or_else(|| no_such_build(id))?;
+    let log = service.store().build_log(id).await?.unwrap_or_default();
+    render(BuildPage { frame: &frame, build, log: &log.0 })
+}
+
+pub(super) async fn run(
+    State(service): State<Service>,
+    Submitter(caller): Submitter,
+    Path(name): Path<String>,
+) -> ApiResult<Redirect> {
+    fire(&service, &caller, &name, None).await?;
+    Ok(Redirect::to("/schedules"))
+}
+
+pub(super) async fn pause(
+    State(service): State<Service>,
+    Submitter(caller): Submitter,
+    Path(name): Path<String>,
+    Query(Pause { paused }): Query<Pause>,
+) -> ApiResult<Redirect> {
+    set_paused(&service, &caller, &name, paused).await?;
+    Ok(Redirect::to("/schedules"))
+}
