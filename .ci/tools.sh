@@ -47,8 +47,19 @@ install_tools() {
     [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv"
     "$tools/venv/bin/pip" install --quiet --disable-pip-version-check "${python_packages[@]}"
     npm install --silent --prefix "$tools/node" "${node_packages[@]}"
+    install_operations_tools
     local postgres_bins=(/usr/lib/postgresql/*/bin)
     export PATH=$tools/venv/bin:$tools/node/node_modules/.bin:${postgres_bins[-1]}:$PATH
+}
+
+# Debian's rclone is too old to serve S3, and installing its prometheus would start a daemon.
+install_operations_tools() {
+    [[ -x $tools/s3/bin/rclone ]] || micromamba create -q -y -p "$tools/s3" -c conda-forge 'rclone>=1.65'
+    if [[ ! -x $tools/prometheus/usr/bin/promtool ]]; then
+        apt-get update -qq
+        (cd "$tools" && apt-get download -qq prometheus && dpkg -x prometheus_*.deb prometheus && rm prometheus_*.deb)
+    fi
+    ln -sf "$tools/s3/bin/rclone" "$tools/prometheus/usr/bin/promtool" "$tools/venv/bin"
 }
 
 # PostgreSQL refuses to run as root.

@@ -52,6 +52,8 @@ enum Benchmark {
     Hook(commands::hook::Options),
     /// The dashboard's pages over 10 million results, while a run is being recorded
     Dashboard(commands::dashboard::Options),
+    /// 1,000 GPUs on two servers, one of which is killed. Needs PostgreSQL, and about 4 minutes
+    Scale(commands::scale::Options),
     /// A server under load, and a worker far from it
     Service(commands::service::Options),
 }
@@ -84,6 +86,7 @@ fn measure(arguments: Arguments) -> Result<Vec<Target>> {
         Benchmark::Hook(options) => commands::hook::run(&options, &gpulane, &scratch),
         Benchmark::Share(options) => commands::share::run(&options, &gpulane, &scratch),
         Benchmark::Dashboard(options) => commands::dashboard::run(&options, &gpulane, &scratch),
+        Benchmark::Scale(options) => commands::scale::run(&options, &gpulane, &scratch),
         Benchmark::Gpu(options) => commands::gpu::run(&options, &gpulane, &scratch),
         Benchmark::Service(options) => commands::service::run(&options, &gpulane, &scratch),
     }

@@ -1,6 +1,6 @@
 //! The documented exit statuses.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use gpulane_model::{FieldError, Run, RunStatus, Verdict};
@@ -10,7 +10,7 @@ use gpulane_suites::SuiteError;
 use gpulane_worker::WorkerError;
 
 use crate::remote::ClientError;
-use crate::report::text;
+use crate::report::show_error;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
@@ -48,7 +48,7 @@ pub fn report(error: &anyhow::Error) -> Exit {
     let reader_left =
         error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == ErrorKind::BrokenPipe);
     if !reader_left {
-        let _ = writeln!(io::stderr(), "error: {}", text::message(&format!("{error:#}")));
+        show_error(&format!("{error:#}"));
     }
     let is_bad_input = error.is::<BadInput>()
         || error.is::<SuiteError>()

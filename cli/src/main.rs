@@ -18,6 +18,7 @@ mod pipeline;
 mod remote;
 mod report;
 mod settings;
+mod storage;
 
 use std::process::ExitCode;
 

@@ -1,10 +1,12 @@
 //! Plan, run, report: the same to the user whether the tests run here or on a server.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anyhow::Result;
 use gpulane_devices::mps::Mps;
 use gpulane_model::{Plan, Run, RunId, RunRequest, Share};
+use gpulane_server::Pruner;
 use serde::Serialize;
 
 use crate::backend::{Backend, RunChoice};
@@ -16,6 +18,9 @@ use crate::local_run;
 use crate::remote::Client;
 use crate::report::{ReportFiles, Reporter};
 use crate::settings::Settings;
+
+/// Without a server, nothing else applies the retention policy. But someone is waiting.
+const PRUNE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn on_this_host(
     request: RunRequest,
@@ -40,6 +45,7 @@ pub async fn on_this_host(
     let mut reporter = Reporter::new(options.format, options.reports.use_stdout());
     let ended = local_run::run(settings, &coordinator, host, (plan, stored), &mut reporter).await?;
     let estimate_ms = Share::estimate_ms(&coordinator.store().run(ended.run).await?);
+    let pruner = Pruner { store: coordinator.store().clone(), artifacts: settings.artifacts()? };
     let exit = conclude(&Backend::Local(coordinator), ended.run, &reporter, files, options).await?;
     if let Some(ms) =
         estimate_ms.filter(|_| unshared_gpu.is_some_and(|gpu| Mps::obstacle(&gpu).is_none()))
@@ -49,6 +55,10 @@ pub async fn on_this_host(
             "with --share auto, this run may take about {time}, if its kernels leave the GPU room"
         );
     }
+    if !ended.was_interrupted {
+        pruner.prune_if_due(PRUNE_PATIENCE).await;
+    }
+    pruner.store.close().await;
     Ok(if ended.was_interrupted { Exit::Interrupted } else { exit })
 }
 
@@ -98,6 +108,5 @@ async fn conclude(
     reporter.conclude(backend, &run, exit).await?;
     reporter.print(&changes);
     files.write(backend, &run).await?;
-    backend.close().await;
     Ok(exit)
 }

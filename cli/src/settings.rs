@@ -15,6 +15,8 @@ use gpulane_worker::HealthSettings;
 
 use crate::exit::BadInput;
 use crate::remote::{Client, ServerSettings};
+use crate::report::LogFormat;
+use crate::storage::ArtifactSettings;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Settings")]
@@ -61,6 +63,25 @@ pub struct Settings {
     /// How long a health probe may take [default: 30s]
     #[arg(long, global = true, env = "GPULANE_PROBE_TIMEOUT", value_name = "TIME")]
     probe_timeout: Option<String>,
+
+    /// How gpulane's own messages are written to standard error
+    #[arg(
+        long,
+        global = true,
+        env = "GPULANE_LOG_FORMAT",
+        value_name = "FORMAT",
+        value_enum,
+        ignore_case = true,
+        default_value_t
+    )]
+    pub log_format: LogFormat,
+
+    /// `database`, with what the environment added to it before its secrets were taken out.
+    #[arg(skip)]
+    location: Option<Location>,
+
+    #[command(flatten)]
+    artifacts: ArtifactSettings,
 
     #[command(flatten)]
     server: ServerSettings,
@@ -125,11 +146,33 @@ impl Settings {
         Ok(ProbeSettings { command: given(&self.probe_command).cloned(), timeout })
     }
 
+    /// Reads the variables that hold the keys to a server's storage, and returns their names.
+    pub fn read_storage_secrets(&mut self) -> Vec<String> {
+        self.location = self.database().and_then(|url| url.parse().ok());
+        let postgres = ["PGPASSWORD", "PGPASSFILE", "PGSSLKEY"].map(String::from);
+        self.artifacts.secret_variables().chain(postgres).collect()
+    }
+
+    fn location(&self) -> Result<Location> {
+        Ok(match (&self.location, self.database()) {
+            (Some(location), _) => location.clone(),
+            (None, Some(url)) => url.parse()?,
+            (None, None) => Location::Sqlite(self.data_dir()?.join("gpulane.db")),
+        })
+    }
+
+    /// For commands to which an empty store, made from a mistyped path, would look like success.
+    pub fn require_store(&self) -> Result<()> {
+        match self.location()? {
+            Location::Sqlite(path) if !path.exists() => {
+                Err(BadInput(format!("there is no database at {}", path.display())).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub async fn open_store(&self) -> Result<Store> {
-        let location = match given(&self.database) {
-            Some(url) => url.parse()?,
-            None => Location::Sqlite(self.data_dir()?.join("gpulane.db")),
-        };
+        let location = self.location()?;
         let opened = Store::open(&location).await;
         opened.with_context(|| match &location {
             Location::Sqlite(path) => format!("cannot open {}", path.display()),
@@ -147,7 +190,7 @@ impl Settings {
     }
 
     pub fn artifacts(&self) -> Result<ArtifactStore> {
-        Ok(ArtifactStore::new(self.data_dir()?.join("artifacts")))
+        self.artifacts.open(|| self.data_dir())
     }
 
     /// A folder of spools. Each database or server has its own, so that no result is replayed into
@@ -156,6 +199,16 @@ impl Settings {
         let suffix =
             destination.map(|url| format!("-{:.16}", blake3::hash(url.as_bytes()).to_hex()));
         Ok(self.data_dir()?.join(format!("{kind}{}", suffix.unwrap_or_default())))
+    }
+
+    /// For commands that work on the store itself, and would otherwise act on the wrong one.
+    pub fn refuse_server(&self) -> Result<()> {
+        if self.server.is_typed() {
+            let message =
+                "this works on the store itself; give --database or --data-dir, not --server";
+            return Err(BadInput(message.into()).into());
+        }
+        Ok(())
     }
 
     /// `None` without `--server`.

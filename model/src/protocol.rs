@@ -116,6 +116,8 @@ pub struct SyncReply {
     pub drained: Vec<DeviceId>,
     /// GPUs whose quarantine an administrator has just ended.
     pub resumed: Vec<DeviceId>,
+    /// How long results should gather before they are sent. It grows with the fleet.
+    pub batch_ms: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

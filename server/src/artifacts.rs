@@ -1,19 +1,42 @@
 //! Shipped files and attachments, kept by content hash.
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::SystemTime;
 
 use axum::body::Bytes;
-use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use gpulane_model::{Digest, limits};
-use tokio::io::AsyncWriteExt;
-use tokio_util::io::ReaderStream;
+
+use crate::artifact_bucket::{Bucket, BucketError, BucketSettings};
+use crate::artifact_folder::Folder;
+
+/// The folder in which each database that keeps files here has an empty file, named for its id.
+pub(crate) const USERS: &str = "databases";
+const COPIES_AT_ONCE: usize = 8;
+
+pub(crate) type Content = BoxStream<'static, io::Result<Bytes>>;
 
 #[derive(Debug, Clone)]
-pub struct ArtifactStore {
-    folder: PathBuf,
+pub struct ArtifactStore(Place);
+
+#[derive(Debug, Clone)]
+enum Place {
+    Folder(Folder),
+    Bucket(Bucket),
+}
+
+/// Calls the method that both places have.
+macro_rules! in_place {
+    ($store:expr, $method:ident($($argument:expr),*)) => {
+        match &$store.0 {
+            Place::Folder(folder) => folder.$method($($argument),*).await,
+            Place::Bucket(bucket) => bucket.$method($($argument),*).await,
+        }
+    };
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -27,44 +50,41 @@ pub enum ArtifactError {
     #[error("the upload broke off: {0}")]
     BrokeOff(io::Error),
     #[error("cannot use the artifact store: {0}")]
-    Storage(#[from] io::Error),
+    Storage(io::Error),
+}
+
+/// Not as its source, which would be printed a second time.
+impl From<io::Error> for ArtifactError {
+    fn from(error: io::Error) -> Self {
+        Self::Storage(error)
+    }
+}
+
+/// A file's path, in a folder and in a bucket alike.
+pub(crate) fn key(digest: &Digest) -> String {
+    format!("{:.2}/{digest}", digest.as_str())
 }
 
 impl ArtifactStore {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder }
+        Self(Place::Folder(Folder(folder)))
     }
 
-    fn path(&self, digest: &Digest) -> PathBuf {
-        self.folder.join(&digest.as_str()[..2]).join(digest.as_str())
+    pub fn in_bucket(settings: &BucketSettings) -> Result<Self, BucketError> {
+        Ok(Self(Place::Bucket(Bucket::new(settings)?)))
     }
 
     /// Those that are not stored. The others are marked as just used.
-    pub async fn missing(&self, mut digests: Vec<Digest>) -> Result<Vec<Digest>, ArtifactError> {
-        let store = self.clone();
-        let keep_missing = move || {
-            let touch = |digest: &Digest| {
-                std::fs::File::open(store.path(digest))
-                    .map(|file| file.set_modified(SystemTime::now()))
-            };
-            digests.retain(|digest| touch(digest).is_err());
-            digests
-        };
-        Ok(tokio::task::spawn_blocking(keep_missing).await.map_err(io::Error::other)?)
+    pub async fn missing(&self, digests: Vec<Digest>) -> Result<Vec<Digest>, ArtifactError> {
+        Ok(in_place!(self, missing(digests))?)
     }
 
     /// The size and the content.
-    pub async fn get(
-        &self,
-        digest: &Digest,
-    ) -> Result<(u64, BoxStream<'static, io::Result<Bytes>>), ArtifactError> {
-        let file = match tokio::fs::File::open(self.path(digest)).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Err(ArtifactError::Missing(digest.clone()));
-            }
-            opened => opened?,
-        };
-        Ok((file.metadata().await?.len(), ReaderStream::with_capacity(file, 256 << 10).boxed()))
+    pub async fn get(&self, digest: &Digest) -> Result<(u64, Content), ArtifactError> {
+        in_place!(self, get(digest)).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => ArtifactError::Missing(digest.clone()),
+            _ => error.into(),
+        })
     }
 
     /// Stores the content if it has that digest: whole and durably, or not at all.
@@ -73,26 +93,55 @@ impl ArtifactStore {
         digest: &Digest,
         content: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<(), ArtifactError> {
-        let path = self.path(digest);
-        let folder = path.parent().unwrap_or(&self.folder);
-        tokio::fs::create_dir_all(folder).await?;
-        let (file, draft) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
-        let (mut file, mut hasher) = (tokio::fs::File::from_std(file), blake3::Hasher::new());
-        let mut content = std::pin::pin!(content);
-        while let Some(bytes) = content.next().await {
-            let bytes = bytes.map_err(ArtifactError::BrokeOff)?;
+        let start = (Box::pin(content), blake3::Hasher::new());
+        let checked = pin!(stream::try_unfold(start, |(mut content, mut hasher)| async move {
+            let Some(bytes) = content.try_next().await.map_err(ArtifactError::BrokeOff)? else {
+                let found = Digest::from_bytes(hasher.finalize().as_bytes());
+                return if found == *digest {
+                    Ok(None)
+                } else {
+                    Err(ArtifactError::WrongDigest(found))
+                };
+            };
             if hasher.update(&bytes).count() > limits::FILE_BYTES {
                 return Err(ArtifactError::TooLarge);
             }
-            file.write_all(&bytes).await?;
-        }
-        let found = Digest::from_bytes(hasher.finalize().as_bytes());
-        if found != *digest {
-            return Err(ArtifactError::WrongDigest(found));
-        }
-        file.flush().await?;
-        file.sync_all().await?;
-        draft.persist(&path).map_err(io::Error::from)?;
-        Ok(tokio::fs::File::open(folder).await?.sync_all().await?)
+            Ok(Some((bytes, (content, hasher))))
+        }));
+        in_place!(self, put(digest, checked))
+    }
+
+    /// Gives `other` every file that it lacks, and returns their number. Each is checked on the way.
+    pub async fn copy_into(&self, other: &Self) -> Result<usize, ArtifactError> {
+        let lacking = other.missing(in_place!(self, digests())?).await?;
+        let copy = async |digest: &Digest| match self.get(digest).await {
+            // It has been pruned since.
+            Err(ArtifactError::Missing(_)) => Ok(()),
+            found => other.put(digest, found?.1).await.map_err(|error| match error {
+                ArtifactError::WrongDigest(_) => {
+                    io::Error::other(format!("the file {} is damaged", key(digest))).into()
+                }
+                other => other,
+            }),
+        };
+        let copies = stream::iter(&lacking).map(&copy);
+        copies.buffer_unordered(COPIES_AT_ONCE).try_collect::<()>().await?;
+        Ok(lacking.len())
+    }
+
+    /// Notes that this database keeps files here, and returns the ids of the others that do.
+    pub(crate) async fn sign_in(&self, store_id: &str) -> Result<Vec<String>, ArtifactError> {
+        let mut users = in_place!(self, sign_in(store_id.to_owned()))?;
+        users.retain(|user| user != store_id);
+        Ok(users)
+    }
+
+    /// Removes the files that are not in `keep` and have not been used `since`. Returns how many.
+    pub(crate) async fn remove_unused(
+        &self,
+        keep: HashSet<Digest>,
+        since: SystemTime,
+    ) -> Result<u64, ArtifactError> {
+        Ok(in_place!(self, remove_unused(keep, since))?)
     }
 }

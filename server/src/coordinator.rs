@@ -1,6 +1,8 @@
 //! The store, plus waking whoever waits for what a transaction changed. It keeps no scheduling
 //! state of its own, so a restart loses nothing.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use gpulane_model::protocol::{Hello, SyncReply, SyncRequest, Welcome};
@@ -11,6 +13,10 @@ use tokio::sync::watch;
 /// Another process may have changed the store, and cannot wake us.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 const RESULTS_AT_ONCE: u32 = 1000;
+/// A run's syncs take turns, so the whole fleet is asked to send about one in this time.
+const SYNC_SPACING_MS: u32 = 8;
+/// Half of the work that a worker holds ready. One that runs dry syncs at once regardless.
+const LONGEST_BATCH_MS: u32 = 1000;
 
 #[derive(Debug, Clone)]
 pub struct Coordinator {
@@ -19,6 +25,8 @@ pub struct Coordinator {
     /// When there was last news for workers, in microseconds since 1970.
     work: watch::Sender<u64>,
     verdicts: watch::Sender<()>,
+    /// As last counted.
+    workers: Arc<AtomicU32>,
 }
 
 /// Tells a worker that there may be news since it last looked.
@@ -27,7 +35,13 @@ pub struct WorkWatch(watch::Receiver<u64>);
 
 impl Coordinator {
     pub fn new(store: Store, lease: Duration) -> Self {
-        Self { store, lease, work: watch::Sender::new(now_us()), verdicts: watch::Sender::new(()) }
+        Self {
+            store,
+            lease,
+            work: watch::Sender::new(now_us()),
+            verdicts: watch::Sender::new(()),
+            workers: Arc::default(),
+        }
     }
 
     /// For reading. Changes go through the coordinator, which wakes those who wait for them.
@@ -77,7 +91,13 @@ impl Coordinator {
         if synced.has_verdicts {
             self.verdicts.send_replace(());
         }
-        Ok(synced.reply)
+        let batch_ms = self.workers.load(Ordering::Relaxed).saturating_mul(SYNC_SPACING_MS);
+        Ok(SyncReply { batch_ms: batch_ms.min(LONGEST_BATCH_MS), ..synced.reply })
+    }
+
+    pub(crate) async fn count_workers(&self) -> Result<(), StoreError> {
+        self.workers.store(self.store.count_workers().await?, Ordering::Relaxed);
+        Ok(())
     }
 
     pub async fn goodbye(&self, by: &Actor, worker: WorkerId) -> Result<(), StoreError> {

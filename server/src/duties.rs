@@ -14,6 +14,7 @@ impl Coordinator {
         tokio::join!(
             every(self.lease / 6, "watch the leases", || self.expire_leases()),
             every(SECOND, "watch the queue", || self.give_up_on_stuck_jobs()),
+            every(SECOND, "count the workers", || self.count_workers()),
             every(SECOND, "listen to the other servers", || self.relay_news()),
         );
     }

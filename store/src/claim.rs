@@ -9,6 +9,7 @@ use gpulane_model::protocol::{
 use gpulane_model::{Arch, AttemptId, Card, DeviceId, DeviceState, Need, RunId, RunStatus};
 
 use crate::database::Tx;
+use crate::fleet_size::FleetSizes;
 use crate::job::{JobTies, OpenTest, attempt_id, rows_of};
 use crate::lease::Lease;
 use crate::sql::{Row, Sql, sql};
@@ -38,6 +39,7 @@ impl<'a> Claim<'a> {
         tx: &mut Tx,
         lease: &'a Lease,
         request: &'a SyncRequest,
+        fleet: &FleetSizes,
     ) -> Result<Self, StoreError> {
         let (gpus, orders) = gpus_of(tx, lease, &request.conditions).await?;
         let mut pools = Vec::new();
@@ -46,7 +48,7 @@ impl<'a> Claim<'a> {
                 gpus.iter().copied().filter(|card| card.arch == demand.arch).collect();
             if !cards.is_empty() {
                 let mut pool = Pool { demand, cards, offers: Vec::new(), variant_ids: Vec::new() };
-                pool.choose_runs(tx, lease).await?;
+                pool.choose_runs(tx, lease, fleet).await?;
                 pools.push(pool);
             }
         }
@@ -185,7 +187,12 @@ impl Pool<'_> {
         condition.then(sql!(")"))
     }
 
-    async fn choose_runs(&mut self, tx: &mut Tx, lease: &Lease) -> Result<(), StoreError> {
+    async fn choose_runs(
+        &mut self,
+        tx: &mut Tx,
+        lease: &Lease,
+        fleet: &FleetSizes,
+    ) -> Result<(), StoreError> {
         let select = sql!(
             "SELECT run_summary.*, priority, token_id, labels FROM run
              CROSS JOIN run_summary CROSS JOIN variant
@@ -210,7 +217,7 @@ impl Pool<'_> {
         if contenders.is_empty() {
             return Ok(());
         }
-        let fleet_slots = self.fleet_slots(tx, lease).await?;
+        let fleet_slots = self.fleet_slots(tx, lease, fleet).await?;
         self.offers = fair_share::choose(&contenders, self.demand, fleet_slots);
         let index = |offer: &Offer| contenders.iter().position(|run| run.run == offer.run);
         self.variant_ids = self.offers.iter().filter_map(index).map(|i| variant_ids[i]).collect();
@@ -218,14 +225,16 @@ impl Pool<'_> {
     }
 
     /// Other workers are taken to have as many slots for each GPU as this one.
-    async fn fleet_slots(&self, tx: &mut Tx, lease: &Lease) -> Result<u32, StoreError> {
+    async fn fleet_slots(
+        &self,
+        tx: &mut Tx,
+        lease: &Lease,
+        fleet: &FleetSizes,
+    ) -> Result<u32, StoreError> {
         if lease.owner.is_some() {
             return Ok(self.demand.slots);
         }
-        let count = "SELECT count(*) AS gpus FROM gpu JOIN worker ON id = worker_id
-                     WHERE arch = ? AND owner IS NULL AND simulated = ?";
-        let gpus: u32 =
-            tx.one(sql!(count, self.demand.arch, lease.simulated)).await?.get("gpus")?;
+        let gpus = fleet.gpus(tx, self.demand.arch, lease.simulated).await?;
         Ok(gpus.saturating_mul(self.demand.slots) / self.cards.len() as u32)
     }
 

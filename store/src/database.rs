@@ -4,6 +4,8 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use sqlx::postgres::PgListener;
 use sqlx::{AssertSqlSafe, PgPool, Postgres, Sqlite, SqlitePool, Transaction};
 
@@ -15,6 +17,7 @@ pub struct Store {
     pub(crate) pools: Pools,
     pub(crate) clock: Clock,
     pub(crate) digests: Arc<crate::digest::Digests>,
+    pub(crate) fleet_sizes: Arc<crate::fleet_size::FleetSizes>,
 }
 
 #[derive(Debug, Clone)]
@@ -142,6 +145,23 @@ impl Tx {
                 rows.into_iter().map(Row::Postgres).collect()
             }
         })
+    }
+
+    /// For more rows than fit in memory.
+    pub fn stream(&mut self, select: String) -> BoxStream<'_, Result<Row, sqlx::Error>> {
+        let select = AssertSqlSafe(select);
+        match &mut self.connection {
+            Connection::Sqlite(tx) => {
+                sqlx::query(select).fetch(&mut **tx).map_ok(Row::Sqlite).boxed()
+            }
+            Connection::Postgres(tx) => {
+                sqlx::query(select).fetch(&mut **tx).map_ok(Row::Postgres).boxed()
+            }
+        }
+    }
+
+    pub fn is_sqlite(&self) -> bool {
+        matches!(self.connection, Connection::Sqlite(_))
     }
 
     pub async fn run(&mut self, sql: Sql) -> Result<(), StoreError> {

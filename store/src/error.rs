@@ -25,6 +25,10 @@ pub enum StoreError {
     File(PathBuf, std::io::Error),
     #[error("the database was written by a newer gpulane (schema {0}); upgrade to open it")]
     TooNew(i64),
+    #[error("this store has been used; restore into an empty database or a new data folder")]
+    InUse,
+    #[error("the table `{0}` is not as gpulane made it, so the store cannot be copied")]
+    ForeignTable(String),
     #[error("the database's disk is full; free some space, and nothing stored is lost")]
     DiskFull,
     #[error("the database is unavailable: {0}")]

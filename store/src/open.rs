@@ -43,7 +43,12 @@ impl Store {
             Location::Sqlite(path) => open_sqlite(path).await?,
             Location::Postgres(options) => open_postgres(options).await?,
         };
-        Ok(Self { pools, clock: Clock::Database, digests: Default::default() })
+        Ok(Self {
+            pools,
+            clock: Clock::Database,
+            digests: Default::default(),
+            fleet_sizes: Default::default(),
+        })
     }
 }
 

@@ -10,6 +10,8 @@ use crate::runs::{page, page_size};
 use crate::sql::{Row, Sql, sql};
 use crate::{Store, StoreError};
 
+const PRUNED_LOG: &str = "[gpulane: this log is no longer kept; see `gpulane retention`]\n";
+
 impl Store {
     pub async fn results(
         &self,
@@ -80,7 +82,8 @@ impl Store {
         let mut tx = self.read().await?;
         let suite = suite_of(&mut tx, run).await?;
         let select = sql!(
-            "SELECT compressed FROM attempt JOIN variant ON variant.id = variant_id
+            "SELECT compressed, output_bytes > 0 AND (SELECT is_pruned FROM run WHERE id = run_id) AS is_gone
+             FROM attempt JOIN variant ON variant.id = variant_id
              LEFT JOIN log USING (run_id, test_id, variant_id, late, fence, step)
              WHERE run_id = ? AND arch = ? AND test_id =",
             run,
@@ -92,7 +95,9 @@ impl Store {
             None => sql!("ORDER BY late, fence DESC, step DESC LIMIT 1"),
         };
         let row = tx.optional(select.then(test_id(suite, test)).then(choice)).await?;
-        row.map(|row| Ok(Log(row.decompress("compressed")?.unwrap_or_default()))).transpose()
+        let Some(row) = row else { return Ok(None) };
+        let otherwise = if row.get("is_gone")? { PRUNED_LOG.into() } else { Vec::new() };
+        Ok(Some(Log(row.decompress("compressed")?.unwrap_or(otherwise))))
     }
 }
 

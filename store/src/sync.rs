@@ -48,7 +48,8 @@ impl Store {
         }
         let mut claim = None;
         if let Some(lease) = &lease {
-            runs.extend(claim.insert(Claim::prepare(&mut tx, lease, request).await?).runs());
+            let prepared = Claim::prepare(&mut tx, lease, request, &self.fleet_sizes).await?;
+            runs.extend(claim.insert(prepared).runs());
         }
 
         let mut books = Books::open(&mut tx, runs).await?;

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use crate::spool::SpoolError;
 use crate::worker::{Shared, WorkerError};
 
-/// Results gather for this long, so that a commit serves many.
+/// Results gather for this long, or longer if the server asks, so that a commit serves many.
 const BATCH: Duration = Duration::from_millis(100);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(2);
 const LAST_PATIENCE: Duration = Duration::from_secs(10);
@@ -45,6 +45,7 @@ pub(crate) struct Link<'a, T> {
     transport: T,
     hello: Hello,
     lease: Option<Welcome>,
+    batch: Duration,
     finished_at: Option<Instant>,
 }
 
@@ -58,7 +59,7 @@ enum SyncError {
 
 impl<'a, T: Transport> Link<'a, T> {
     pub fn new(shared: &'a Shared, transport: T, hello: Hello) -> Self {
-        Self { shared, transport, hello, lease: None, finished_at: None }
+        Self { shared, transport, hello, lease: None, batch: BATCH, finished_at: None }
     }
 
     pub async fn run(mut self) -> Result<(), WorkerError> {
@@ -112,6 +113,7 @@ impl<'a, T: Transport> Link<'a, T> {
             request.demand.clear();
         }
         let reply = self.transport.sync(lease.worker, &request).await?;
+        self.batch = BATCH.max(Duration::from_millis(reply.batch_ms.into()));
         if reply.lease_lost {
             tracing::warn!("the lease ran out, so this worker's tests have gone to others");
             self.lease = None;
@@ -151,7 +153,7 @@ impl<'a, T: Transport> Link<'a, T> {
         };
         let batch_gathered = async {
             self.shared.has_news.notified().await;
-            sleep(BATCH).await;
+            sleep(self.batch).await;
         };
         tokio::select! {
             () = self.shared.wake_link.notified() => {}

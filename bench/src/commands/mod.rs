@@ -4,5 +4,6 @@ pub mod dashboard;
 pub mod gpu;
 pub mod hook;
 pub mod overhead;
+pub mod scale;
 pub mod service;
 pub mod share;

@@ -92,7 +92,7 @@ async fn measure(options: &Options, gpulane: &Path, scratch: &Scratch) -> Result
     Ok(targets)
 }
 
-fn request(tests: usize, command: impl Fn(usize) -> Value) -> Result<Vec<u8>> {
+pub fn request(tests: usize, command: impl Fn(usize) -> Value) -> Result<Vec<u8>> {
     let test =
         |n| json!({"name": format!("math/group_{}/test_{n}", n % 97), "command": command(n)});
     let suite = json!({"name": "bench", "test": (0..tests).map(test).collect::<Value>()});

@@ -44,6 +44,18 @@ impl Api {
         serde_json::from_slice(&body).context("the server's answer is not what was expected")
     }
 
+    /// The values of metrics that have no labels.
+    pub async fn metrics<const N: usize>(&self, names: [&str; N]) -> Result<[f64; N]> {
+        let request = self.client.get(format!("{}/metrics", self.url)).bearer_auth(&self.token);
+        let text = request.send().await?.error_for_status()?.text().await?;
+        let mut values = [0.0; N];
+        for (value, name) in values.iter_mut().zip(names) {
+            let found = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+            *value = found.with_context(|| format!("no metric {name}"))?.parse()?;
+        }
+        Ok(values)
+    }
+
     /// Fails unless the run has ended with every test passed.
     pub async fn require_passed(&self, id: RunId, tests: usize) -> Result<()> {
         let run: Run = self.get(&format!("/runs/{id}")).await?;

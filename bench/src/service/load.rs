@@ -72,7 +72,7 @@ pub fn passed(test: String) -> CaseReport {
     }
 }
 
-fn hello(host: usize, arch: &str, gpus: usize) -> Result<Hello> {
+pub fn hello(host: usize, arch: &str, gpus: usize) -> Result<Hello> {
     let gpu = |index| {
         json!({
             "id": format!("GPU-{host:08x}-0000-0000-0000-{index:012x}"), "vendor": "nvidia",

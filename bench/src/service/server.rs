@@ -45,7 +45,7 @@ impl Server {
         let api = Api::new(format!("http://{address}"), token.clone())?;
         let (processes, binary) = (Vec::new(), binary.to_owned());
         let mut server = Self { api, address, token, processes, binary, folder, database };
-        server.spawn(serve, 0).await?;
+        server.spawn(serve, &server.api.clone(), 0).await?;
         Ok(server)
     }
 
@@ -54,17 +54,33 @@ impl Server {
         let mut worker = command(&self.binary, self.folder.path(), "worker");
         worker.args(["worker", "--server", &format!("http://{through}")]);
         worker.env("GPULANE_TOKEN", &self.token).env("GPULANE_SIMULATE", format!("sm_90:{gpus}"));
-        self.spawn(worker, 1).await
+        self.spawn(worker, &self.api.clone(), 1).await
+    }
+
+    /// A second server on the same PostgreSQL database.
+    pub async fn add_replica(&mut self) -> Result<Api> {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let database = self.database.as_ref().context("a replica needs PostgreSQL")?;
+        let mut serve = command(&self.binary, self.folder.path(), "replica");
+        serve.env("GPULANE_DATABASE", database.url());
+        serve.args(["serve", "--no-worker", "--listen", &address.to_string()]);
+        let api = Api::new(format!("http://{address}"), self.token.clone())?;
+        self.spawn(serve, &api, 0).await.map(|()| api)
+    }
+
+    /// With SIGKILL. It must be the last process added.
+    pub fn kill_replica(&mut self) -> Result<()> {
+        let mut replica = self.processes.pop().context("there is no replica")?;
+        Ok(replica.kill().and_then(|()| replica.wait()).map(drop)?)
     }
 
     /// Waits until the server answers, and lists this many workers.
-    async fn spawn(&mut self, mut command: Command, workers: usize) -> Result<()> {
+    async fn spawn(&mut self, mut command: Command, api: &Api, workers: usize) -> Result<()> {
         let log_path = self.folder.path().join(format!("{}.log", self.processes.len()));
         let log = File::create(&log_path)?;
         self.processes.push(command.stdout(log.try_clone()?).stderr(log).spawn()?);
         let started = Instant::now();
-        while !self.api.get("/workers").await.is_ok_and(|all: Vec<WorkerInfo>| all.len() == workers)
-        {
+        while !api.get("/workers").await.is_ok_and(|all: Vec<WorkerInfo>| all.len() == workers) {
             if self.require_alive().is_err() || started.elapsed() > START_PATIENCE {
                 bail!("gpulane did not start:\n{}", fs::read_to_string(log_path)?);
             }

@@ -3,7 +3,7 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::runtime::Builder;
 
 use super::{
-    attachments, bisect, cancel, cap, causes, cmake_module, devices, diff, doctor, drain, exec, history, hook, import, known, logs, queue, rerun, resume, run, runs, schedule, serve, show, simulate, token, trends, worker, workers,
+    attachments, backup, bisect, cancel, cap, causes, cmake_module, devices, diff, doctor, drain, exec, history, hook, import, known, logs, queue, rerun, restore, resume, retention, run, runs, schedule, serve, show, simulate, token, trends, worker, workers,
 };
 use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;
@@ -51,14 +51,21 @@ enum Command {
     Drain(drain::Args),
     Resume(resume::Args),
     Simulate(simulate::Args),
+    Retention(retention::Args),
+    Backup(backup::Args),
+    Restore(restore::Args),
 }
 
 impl Cli {
-    pub fn execute(self) -> Result<Exit> {
+    pub fn execute(mut self) -> Result<Exit> {
         let is_daemon = matches!(self.command, Command::Serve(_) | Command::Worker(_));
-        show_messages(is_daemon);
+        show_messages(self.settings.log_format, is_daemon);
         let (config, secrets) = match &self.command {
-            Command::Serve(args) => args.read_config()?,
+            Command::Serve(args) => {
+                let (config, mut secrets) = args.read_config()?;
+                secrets.extend(self.settings.read_storage_secrets());
+                (config, secrets)
+            }
             _ => Default::default(),
         };
         keep_secrets_from_tests(is_daemon, &secrets)?;
@@ -94,6 +101,9 @@ impl Cli {
                 Command::Schedule(args) => schedule::execute(args, &settings).await,
                 Command::Bisect(args) => bisect::execute(args, &settings).await,
                 Command::Worker(args) => worker::execute(args, &settings).await,
+                Command::Retention(args) => retention::execute(args, &settings).await,
+                Command::Backup(args) => backup::execute(args, &settings).await,
+                Command::Restore(args) => restore::execute(args, &settings).await,
                 Command::Token(args) => token::execute(args, &settings).await,
                 Command::Queue(args) => queue::execute(&args, &settings).await,
                 Command::Workers(args) => workers::execute(&args, &settings).await,
@@ -107,9 +117,9 @@ impl Cli {
 
 /// Takes the variables that can hold a secret, and have been read, out of what children inherit.
 #[expect(unsafe_code, reason = "changes the environment")]
-fn keep_secrets_from_tests(is_daemon: bool, configured: &[String]) -> Result<()> {
+fn keep_secrets_from_tests(is_daemon: bool, secrets: &[String]) -> Result<()> {
     let own = ["GPULANE_TOKEN", "GPULANE_TOKEN_FILE", "GPULANE_DATABASE"];
-    for name in configured.iter().map(String::as_str).chain(own) {
+    for name in secrets.iter().map(String::as_str).chain(own) {
         // SAFETY: no other thread has been started yet.
         unsafe { std::env::remove_var(name) };
     }

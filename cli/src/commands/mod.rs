@@ -2,6 +2,7 @@
 
 mod attachments;
 mod bisect;
+mod backup;
 mod cancel;
 mod cap;
 mod causes;
@@ -19,7 +20,9 @@ mod known;
 mod logs;
 mod queue;
 mod rerun;
+mod restore;
 mod resume;
+mod retention;
 mod run;
 mod runs;
 mod schedule;

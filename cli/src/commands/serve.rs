@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use gpulane_model::api::NewToken;
 use gpulane_model::{Role, Span, TokenId};
-use gpulane_server::{Bot, Config, Coordinator, Listener, Service, Tls, issue_token};
+use gpulane_server::{Bot, Config, Coordinator, Listener, Pruner, Service, Tls, issue_token};
 use gpulane_store::{Actor, Store};
 
 use crate::builder::Source;
@@ -96,6 +96,8 @@ pub async fn execute(args: Args, mut config: Config, settings: &Settings) -> Res
     let source = (!args.no_worker).then(|| Source::Here(coordinator.clone(), artifacts.clone()));
     let building = args.worker.build(source, settings)?;
     let service = Service::new(bot.clone(), artifacts.clone(), args.public_read);
+    let pruner = Pruner { store: coordinator.store().clone(), artifacts: artifacts.clone() };
+    pruner.sign_in().await?;
     let mut interrupts = Interrupts::catch()?;
     tracing::info!("listening on {0} (the API is described at {0}/api/docs)", listener.url());
     // Anywhere else, the link would stay in a log.
@@ -142,6 +144,7 @@ pub async fn execute(args: Args, mut config: Config, settings: &Settings) -> Res
         () = coordinator.do_duties() => {}
         () = bot.do_duties() => {}
         never = building => match never {},
+        () = pruner.prune_hourly() => {}
     }
     worked.map(|()| Exit::Success)
 }

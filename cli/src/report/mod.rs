@@ -14,5 +14,5 @@ pub mod text;
 pub use files::{ReportFiles, ReportOptions};
 pub use format::Format;
 pub use live::Reporter;
-pub use messages::show_messages;
+pub use messages::{LogFormat, show_error, show_messages};
 pub use summary::{result_line, write_summary, write_totals};

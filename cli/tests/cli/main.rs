@@ -1,6 +1,7 @@
 //! The `gpulane` binary as its users meet it, on simulated GPUs with real locks and processes.
 
 mod api;
+mod backup;
 mod bad_input;
 mod browser;
 mod cap;
@@ -21,6 +22,7 @@ mod lab;
 mod lit;
 mod llvm_libc;
 mod locking;
+mod monitoring;
 mod mps_clients;
 mod nightly;
 mod order;
@@ -31,6 +33,8 @@ mod processes;
 mod project;
 mod pytest;
 mod receivers;
+mod retention;
+mod s3;
 mod service;
 mod sharing;
 mod triggers;

@@ -5,6 +5,7 @@ mod extract;
 mod hooks;
 mod listen;
 mod pages;
+mod monitoring;
 mod problem;
 mod router;
 mod routes;

@@ -20,7 +20,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::problem::ApiError;
-use super::{hooks, pages, routes};
+use super::{hooks, monitoring, pages, routes};
+use crate::metrics::Metrics;
 use crate::{ArtifactStore, Bot, Coordinator};
 
 /// How long a body may stall.
@@ -36,6 +37,7 @@ pub struct Service {
     pub(crate) is_https: bool,
     /// A large suite or report takes far more memory than its JSON, so few are in hand at once.
     pub(crate) large_work: Arc<Semaphore>,
+    pub(crate) metrics: Metrics,
 }
 
 #[derive(OpenApi)]
@@ -55,6 +57,7 @@ impl Service {
             public_read,
             is_https: false,
             large_work: Arc::new(Semaphore::new(2)),
+            metrics: Metrics::new(),
         }
     }
 
@@ -70,9 +73,12 @@ impl Service {
         // The page would otherwise send the document to a validator on the internet.
         let page = Config::from("/api/openapi.json").validator_url("none");
         let docs = SwaggerUi::new("/api/docs").url("/api/openapi.json", document).config(page);
-        api.merge(docs)
+        let routes = api
+            .merge(docs)
             .merge(pages::router(&self))
-            .route("/hooks/{receiver}", post(hooks::receive))
+            .merge(monitoring::routes())
+            .route("/hooks/{receiver}", post(hooks::receive));
+        monitoring::watch(routes, &self)
             .route("/healthz", get("ok\n"))
             .fallback(async || ApiError::not_found("no such route; /api/docs lists them"))
             .method_not_allowed_fallback(async || {

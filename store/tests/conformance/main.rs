@@ -25,6 +25,7 @@ macro_rules! on_both {
 
 mod comparing;
 mod concurrency;
+mod copying;
 mod ending;
 mod executing;
 mod fleet;
@@ -34,6 +35,7 @@ mod order;
 mod query_plans;
 mod queue;
 mod reading;
+mod retention;
 mod rig;
 mod scheduling;
 mod submitting;

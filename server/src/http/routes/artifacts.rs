@@ -94,7 +94,10 @@ pub(super) async fn check_shipment(service: &Service, shipment: &Shipment) -> Ap
         manifest.check().map_err(|error| refuse(error.to_string()))?;
         Ok(manifest.files().map(|(digest, _)| digest.clone()).collect())
     });
-    match service.artifacts.missing(digests.await?).await?.first() {
+    // Asking after the manifest too marks it as used, so that it is not pruned just now.
+    let mut digests: Vec<Digest> = digests.await?;
+    digests.push(shipment.manifest.clone());
+    match service.artifacts.missing(digests).await?.first() {
         Some(digest) => Err(refuse(format!("lists {digest}, which has not been uploaded")).into()),
         None => Ok(()),
     }
