@@ -11,9 +11,13 @@ debian_packages=(
     git
     libgtest-dev
     libamdhip64-dev
+    munge
     postgresql
     python3-venv
     shellcheck
+    slurm-client
+    slurmctld
+    slurmd
     util-linux
 )
 python_packages=(
@@ -35,6 +39,19 @@ node_packages=(
 # Node.js only checks the dashboard's script. Its makers' own package has npm built in.
 command -v npm >/dev/null || debian_packages+=(npm)
 
+# Debian starts a package's services unless this file forbids it, and enables them for the next boot.
+install_without_starting() (
+    policy=/usr/sbin/policy-rc.d
+    if [[ ! -e $policy ]]; then
+        trap 'rm "$policy"' EXIT
+        install /dev/stdin "$policy" <<<$'#!/bin/sh\nexit 101'
+    fi
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@"
+    for package; do
+        case $package in munge | postgresql | slurmctld | slurmd) update-rc.d "$package" disable ;; esac
+    done
+)
+
 install_tools() {
     local missing=() package
     for package in "${debian_packages[@]}"; do
@@ -42,7 +59,7 @@ install_tools() {
     done
     if ((${#missing[@]})); then
         apt-get update -qq
-        DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+        install_without_starting "${missing[@]}"
     fi
     [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv"
     "$tools/venv/bin/pip" install --quiet --disable-pip-version-check "${python_packages[@]}"

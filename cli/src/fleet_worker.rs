@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gpulane_model::nightly::BuildClaim;
-use gpulane_worker::{Artifacts, Cache, Spool, Stop, Transport, Worker, WorkerOptions};
+use gpulane_worker::{Artifacts, Cache, Spool, Stop, Tenure, Transport, Worker, WorkerOptions};
 
 use crate::builder::{Builder, Source};
 use crate::host::{self, Host};
@@ -29,6 +29,9 @@ pub struct WorkerArgs {
     /// Take only builds of schedules, which need no GPU
     #[arg(long, conflicts_with = "no_build")]
     pub build_only: bool,
+
+    #[arg(skip)]
+    pub tenure: Tenure,
 }
 
 impl WorkerArgs {
@@ -84,6 +87,11 @@ pub async fn work(
     let control = worker.control();
     let listening = async {
         interrupts.next().await;
+        if args.tenure.is_preemptible {
+            control.stop(Stop::Yield);
+            tracing::info!("pre-empted; the running tests go back to the queue");
+            return std::future::pending().await;
+        }
         tracing::info!(
             "stopping once the running tests have finished; signal again to give them up"
         );
@@ -93,6 +101,8 @@ pub async fn work(
         std::future::pending().await
     };
     let worked = tokio::select! {
+        biased;
+        () = control.keep_to(args.tenure) => Ok(()),
         worked = worker.run(transport) => worked,
         () = listening => Ok(()),
     };

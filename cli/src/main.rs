@@ -1,5 +1,6 @@
 //! The `gpulane` command.
 
+mod allocation;
 mod backend;
 mod checkup;
 mod builder;

@@ -136,6 +136,7 @@ impl Store {
         let insert =
             "INSERT INTO gpu (worker_id, position, device_id, arch, memory_mib, device) VALUES";
         tx.insert(insert, gpus.collect(), "").await?;
+        crate::slurm::note_connection(&mut tx, by.token()).await?;
         tx.commit().await?;
         Ok(worker)
     }

@@ -151,6 +151,7 @@ async fn needs(tx: &mut Tx) -> Result<Vec<NeedRow>, StoreError> {
         let real_only = row.get::<bool>("has_had_real_gpu")?.then_some(false);
         let simulated = row.get::<Option<bool>>("simulated")?.or(real_only);
         let cause = WaitCause::of(need, &labels, simulated, &workers);
+        let note = row.get::<Option<String>>("note")?.map(|note| format!("; {note}"));
         needs.push(NeedRow {
             run: row.get("run_id")?,
             variant_id: row.get("variant_id")?,
@@ -158,7 +159,7 @@ async fn needs(tx: &mut Tx) -> Result<Vec<NeedRow>, StoreError> {
             suite: row.get("suite")?,
             priority: row.get("priority")?,
             cause,
-            reason: cause.explain(need, &labels),
+            reason: cause.explain(need, &labels) + note.as_deref().unwrap_or_default(),
             wait_ms: row.get("wait_ms")?,
             stuck_since_ms: row.get("stuck_since_ms")?,
         });

@@ -226,6 +226,12 @@ impl Backlog {
         self.enqueue(job.assignment, is_confirmation);
     }
 
+    /// Returns a job that was started to the server, with no report.
+    pub fn disown(&mut self, attempt: AttemptId) {
+        self.finish(attempt);
+        self.returned.push(attempt);
+    }
+
     fn enqueue(&mut self, assignment: Assignment, is_confirmation: bool) {
         let (class, attempt) = (self.class_of(assignment.need), assignment.attempt);
         let fits = assignment.need.fits(self.in_service().map(|(_, card)| *card));

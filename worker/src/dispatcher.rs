@@ -167,6 +167,9 @@ impl Dispatcher {
                 self.control.0.state().backlog.heads(|run| self.workspaces.get(run).is_some());
             let (mut pause, mut reserved) = (TICK, HashSet::new());
             for &head in &heads {
+                if !self.control.has_time_for(head) {
+                    continue 'again;
+                }
                 let width = self.width_of(head);
                 let mut round = Round { heads: &heads, ward: &self.ward, reserved };
                 let admission =
@@ -289,13 +292,17 @@ impl Dispatcher {
     fn pass_on(&mut self) -> Result<bool, WorkerError> {
         let released = self.ward.take_released();
         let mut has_moved = !released.is_empty();
+        let doubt = self.control.0.state().term.doubt();
         for Done { report, output_folder, cancel, .. } in released {
             match output_folder {
-                None => self.confirm(report),
-                Some(folder) => {
+                None if doubt.is_zero() => self.confirm(report),
+                folder => {
                     let artifacts = self.workspaces.artifacts.clone();
-                    self.attaching
-                        .spawn(async move { attach(report, folder, &*artifacts, cancel).await });
+                    self.attaching.spawn(async move {
+                        tokio::time::sleep(doubt).await;
+                        let Some(folder) = folder else { return report };
+                        attach(report, folder, &*artifacts, cancel).await
+                    });
                 }
             }
         }
@@ -334,6 +341,11 @@ impl Dispatcher {
 
     fn report(&mut self, mut report: JobReport) -> Result<(), WorkerError> {
         let shared = &self.control.0;
+        if shared.state().stop == Some(Stop::Yield) {
+            shared.state().backlog.disown(report.attempt);
+            shared.wake_link.notify_one();
+            return Ok(());
+        }
         if shared.state().stop == Some(Stop::Abandon) {
             for case in report.cases.iter_mut().filter(|case| case.outcome == Outcome::Cancelled) {
                 (case.outcome, case.notes) = (Outcome::Lost, vec!["its worker was stopped".into()]);

@@ -17,6 +17,7 @@ use crate::gate::Gate;
 use crate::health::{Clinic, HealthSettings, Ward};
 use crate::link::{Link, Transport};
 use crate::spool::{Spool, SpoolError};
+use crate::tenure::{Tenure, Term};
 use crate::workspace::Workspaces;
 
 pub struct WorkerOptions {
@@ -49,6 +50,9 @@ pub enum Stop {
     Drain,
     /// Running tests are killed, for another worker to run.
     Abandon,
+    /// Running tests are killed and given back as if they had not started. So are those that have
+    /// just ended, which the signal that stops this worker may have reached first.
+    Yield,
     /// Running tests are killed and reported as cancelled.
     Cancel,
 }
@@ -76,6 +80,7 @@ pub(crate) struct Shared {
 pub(crate) struct State {
     pub backlog: Backlog,
     pub stop: Option<Stop>,
+    pub term: Term,
 }
 
 impl Shared {
@@ -114,7 +119,7 @@ impl Worker {
             host_slots: host_slots(),
         });
         let control = Control(Arc::new(Shared {
-            state: Mutex::new(State { backlog, stop: None }),
+            state: Mutex::new(State { backlog, stop: None, term: Term::new(Tenure::default()) }),
             spool: Mutex::new(spool),
             wake_dispatcher: Notify::new(),
             wake_link: Notify::new(),

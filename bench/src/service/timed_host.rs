@@ -46,7 +46,7 @@ pub async fn work_in_real_time(
     gpus: usize,
     tally: Arc<Tally>,
 ) -> Result<()> {
-    let hello = hello(number, gpus)?;
+    let hello = hello(number, "sm_90", gpus)?;
     let mut turn = number;
     let server = |turn: usize| servers[turn % servers.len()].clone();
     let welcome: Welcome = server(turn).post("/workers", serde_json::to_vec(&hello)?).await?;

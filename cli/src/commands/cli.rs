@@ -3,7 +3,7 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::runtime::Builder;
 
 use super::{
-    attachments, backup, bisect, cancel, cap, causes, cmake_module, devices, diff, doctor, drain, exec, history, hook, import, known, logs, queue, rerun, restore, resume, retention, run, runs, schedule, serve, show, simulate, token, trends, worker, workers,
+    attachments, backup, bisect, cancel, cap, causes, cmake_module, completions, devices, diff, doctor, drain, exec, history, hook, import, known, logs, man, queue, rerun, restore, resume, retention, run, runs, schedule, serve, show, simulate, token, trends, worker, workers,
 };
 use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;
@@ -54,6 +54,8 @@ enum Command {
     Retention(retention::Args),
     Backup(backup::Args),
     Restore(restore::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Cli {
@@ -95,6 +97,8 @@ impl Cli {
                 Command::Rerun(args) => rerun::execute(args, settings).await,
                 Command::Import(args) => import::execute(args, &settings).await,
                 Command::CmakeModule(_) => cmake_module::execute(),
+                Command::Completions(args) => completions::execute(&args),
+                Command::Man(args) => man::execute(&args),
                 Command::Cancel(args) => cancel::execute(&args, &settings).await,
                 Command::Attachments(args) => attachments::execute(args, &settings).await,
                 Command::Serve(args) => serve::execute(*args, config, &settings).await,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use gpulane_model::api::NewToken;
 use gpulane_model::{Role, Span, TokenId};
-use gpulane_server::{Bot, Config, Coordinator, Listener, Pruner, Service, Tls, issue_token};
+use gpulane_server::{Bot, Config, Coordinator, Listener, Pruner, Service, SlurmConfig, Tls, issue_token};
 use gpulane_store::{Actor, Store};
 
 use crate::builder::Source;
@@ -54,6 +54,10 @@ pub struct Args {
     #[arg(long, default_value = "30s", value_name = "TIME")]
     lease: Span,
 
+    /// Start workers on a Slurm cluster when work waits, as this file describes
+    #[arg(long, value_name = "FILE")]
+    slurm: Option<PathBuf>,
+
     #[command(flatten)]
     worker: WorkerArgs,
 }
@@ -76,6 +80,8 @@ pub async fn execute(args: Args, mut config: Config, settings: &Settings) -> Res
     if args.lease.as_ms() < 1000 {
         return Err(BadInput("--lease must be at least 1s".into()).into());
     }
+    let slurm = args.slurm.as_deref().map(SlurmConfig::load).transpose();
+    let slurm = slurm.map_err(|error| BadInput(error.to_string()))?;
     let tls = match args.tls_cert.zip(args.tls_key) {
         Some((certificate, key)) => Tls::Own { certificate, key },
         None if args.behind_proxy => Tls::ByProxy,
@@ -139,7 +145,14 @@ pub async fn execute(args: Args, mut config: Config, settings: &Settings) -> Res
             }
         }
     };
+    let launching = async {
+        match &slurm {
+            Some(slurm) => slurm.launch_workers(coordinator.store()).await,
+            None => std::future::pending().await,
+        }
+    };
     tokio::select! {
+        () = launching => {}
         served = listener.serve(service, working) => served?,
         () = coordinator.do_duties() => {}
         () = bot.do_duties() => {}

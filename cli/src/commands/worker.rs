@@ -1,8 +1,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use gpulane_model::Span;
 use gpulane_model::api::Digests;
+use gpulane_worker::Tenure;
 
+use crate::allocation::Allocation;
 use crate::builder::Source;
 use crate::exit::Exit;
 use crate::fleet_worker::{self, WorkerArgs};
@@ -16,9 +19,25 @@ use crate::settings::Settings;
 pub struct Args {
     #[command(flatten)]
     worker: WorkerArgs,
+
+    /// Exit after this long with no work
+    #[arg(long, value_name = "TIME")]
+    idle_exit: Option<Span>,
+
+    /// Exit by then, and start no test that may not end in time
+    #[arg(long, value_name = "TIME")]
+    time_limit: Option<Span>,
+
+    /// A signal may reach the tests too, so give them back at once and blame none
+    #[arg(long)]
+    preemptible: bool,
+
+    /// Use only this architecture, and refuse to start if more GPUs of it are visible
+    #[arg(long, value_name = "ARCH:COUNT")]
+    allocation: Option<Allocation>,
 }
 
-pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
+pub async fn execute(mut args: Args, settings: &Settings) -> Result<Exit> {
     let client = settings.require_client()?;
     let building = args.worker.build(Some(Source::Server(client.clone())), settings)?;
     let mut interrupts = Interrupts::catch()?;
@@ -30,14 +49,22 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
             interrupts.next().await;
             return Ok(());
         }
-        let host = Host::discover(settings)?;
+        let mut host = Host::discover(settings)?;
         host.require_a_gpu()?;
+        if let Some(allocation) = args.allocation {
+            allocation.confine(&mut host.visible.gpus)?;
+        }
+        args.worker.tenure = Tenure {
+            idle_exit: args.idle_exit.map(Span::duration),
+            time_limit: args.time_limit.map(Span::duration),
+            is_preemptible: args.preemptible,
+        };
         // Files travel on the dispatcher's thread, and its connections end with it.
         let link = (OverHttp::new(client.clone()), Arc::new(settings.require_client()?) as _);
         fleet_worker::work(args.worker, settings, host, &client.url, link, &mut interrupts).await
     };
     tokio::select! {
-    tested = testing => tested.map(|()| Exit::Success),
-    never = building => match never {},
+        tested = testing => tested.map(|()| Exit::Success),
+        never = building => match never {},
     }
 }

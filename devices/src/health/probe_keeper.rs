@@ -23,6 +23,9 @@ pub(crate) const PROBE_KEEPER: Role =
 /// `EX_TEMPFAIL`, by which a site's command says that the GPU is busy.
 const BUSY_STATUS: i32 = 75;
 const MAX_LINE_BYTES: u64 = 400;
+/// If a scheduler's signal to the whole job is what ended the probe, it ends the keeper within this
+/// time, and the GPU is not blamed.
+const SIGNAL_SPREAD: Duration = Duration::from_millis(200);
 
 /// Taken for good once the answer is known, so that nothing starts after the clearing up.
 static MAY_START: Mutex<()> = Mutex::new(());
@@ -41,6 +44,9 @@ fn keep() -> io::Result<ExitCode> {
     let probe = receiver.recv_timeout(timeout).unwrap_or_else(|_| hung(timeout));
     std::mem::forget(MAY_START.lock());
     end_descendants();
+    if matches!(probe, Probe::Sick(_)) {
+        thread::sleep(SIGNAL_SPREAD);
+    }
     Ok(answer(&probe))
 }
 

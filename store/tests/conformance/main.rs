@@ -38,6 +38,7 @@ mod reading;
 mod retention;
 mod rig;
 mod scheduling;
+mod slurm;
 mod submitting;
 mod syncing;
 mod tokens;
