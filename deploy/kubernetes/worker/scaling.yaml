@@ -1,0 +1,18 @@
+# For KEDA: one worker for each 50 waiting jobs, and none once the queue has been empty for a while.
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: gpulane-worker
+spec:
+  scaleTargetRef:
+    name: gpulane-worker
+  minReplicaCount: 0
+  maxReplicaCount: 8
+  pollingInterval: 15
+  cooldownPeriod: 600
+  triggers:
+    - type: prometheus
+      metadata:
+        serverAddress: http://prometheus.monitoring:9090
+        threshold: "50"
+        query: set by each overlay
