@@ -9,8 +9,9 @@ debian_packages=(
     curl
     g++
     git
-    libgtest-dev
+    jq
     libamdhip64-dev
+    libgtest-dev
     munge
     postgresql
     python3-venv
@@ -18,10 +19,12 @@ debian_packages=(
     slurm-client
     slurmctld
     slurmd
+    systemd
     util-linux
 )
 python_packages=(
     cmake
+    kubernetes-validate
     lit
     mypy
     ninja
@@ -31,6 +34,7 @@ python_packages=(
     pytest-xdist
     ruff
     schemathesis
+    yq
 )
 node_packages=(
     oxlint@1
@@ -69,14 +73,15 @@ install_tools() {
     export PATH=$tools/venv/bin:$tools/node/node_modules/.bin:${postgres_bins[-1]}:$PATH
 }
 
-# Debian's rclone is too old to serve S3, and installing its prometheus would start a daemon.
+# Debian's builds of these are missing or too old, and installing its prometheus would start a daemon.
 install_operations_tools() {
-    [[ -x $tools/s3/bin/rclone ]] || micromamba create -q -y -p "$tools/s3" -c conda-forge 'rclone>=1.65'
+    [[ -d $tools/conda ]] ||
+        micromamba create -q -y -p "$tools/conda" -c conda-forge docker-compose kustomize 'rclone>=1.65'
     if [[ ! -x $tools/prometheus/usr/bin/promtool ]]; then
         apt-get update -qq
         (cd "$tools" && apt-get download -qq prometheus && dpkg -x prometheus_*.deb prometheus && rm prometheus_*.deb)
     fi
-    ln -sf "$tools/s3/bin/rclone" "$tools/prometheus/usr/bin/promtool" "$tools/venv/bin"
+    ln -sf "$tools"/conda/bin/{docker-compose,kustomize,rclone} "$tools/prometheus/usr/bin/promtool" "$tools/venv/bin"
 }
 
 # PostgreSQL refuses to run as root.

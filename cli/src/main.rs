@@ -2,8 +2,8 @@
 
 mod allocation;
 mod backend;
-mod checkup;
 mod builder;
+mod checkup;
 mod commands;
 mod comparing;
 mod exit;

@@ -3,7 +3,9 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::runtime::Builder;
 
 use super::{
-    attachments, backup, bisect, cancel, cap, causes, cmake_module, completions, devices, diff, doctor, drain, exec, history, hook, import, known, logs, man, queue, rerun, restore, resume, retention, run, runs, schedule, serve, show, simulate, token, trends, worker, workers,
+    attachments, backup, bisect, cancel, cap, causes, cmake_module, completions, devices, diff,
+    doctor, drain, exec, history, hook, import, known, logs, man, queue, rerun, restore, resume,
+    retention, run, runs, schedule, serve, show, simulate, token, trends, worker, workers,
 };
 use crate::exit::{BadInput, Exit};
 use crate::report::show_messages;

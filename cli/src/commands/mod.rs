@@ -1,8 +1,8 @@
 //! A file for each command.
 
 mod attachments;
-mod bisect;
 mod backup;
+mod bisect;
 mod cancel;
 mod cap;
 mod causes;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use gpulane_model::api::NewToken;
 use gpulane_model::{Role, Span, TokenId};
-use gpulane_server::{Bot, Config, Coordinator, Listener, Pruner, Service, SlurmConfig, Tls, issue_token};
+use gpulane_server::{
+    Bot, Config, Coordinator, Listener, Pruner, Service, SlurmConfig, Tls, issue_token,
+};
 use gpulane_store::{Actor, Store};
 
 use crate::builder::Source;

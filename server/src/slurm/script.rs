@@ -19,6 +19,7 @@ pub(super) fn script(
         config.program.clone(),
         "worker".into(),
         "--preemptible".into(),
+        "--no-build".into(),
         format!("--server={}", config.server),
         format!("--allocation={gpus}"),
         format!("--idle-exit={}", pool.idle_exit),
