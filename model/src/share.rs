@@ -40,10 +40,10 @@ impl Share {
         let gain = (slowest.duration_ms as f64 / (tests * CONTEXT_MS) as f64)
             .min(BEST_GAIN)
             .min(tests as f64);
-        let estimate_ms = (took_ms as f64 * (passed / gain + 1.0 - passed)) as u64;
-        let is_worth_saying =
-            tests > 0 && took_ms > estimate_ms * 5 / 2 && took_ms - estimate_ms > 30_000;
-        (is_worth_saying && slowest.arch.vendor() == Vendor::Nvidia).then_some(estimate_ms)
+        let took_ms = took_ms as f64;
+        let estimate_ms = took_ms * (passed / gain + 1.0 - passed);
+        let is_worth_saying = took_ms > estimate_ms * 2.5 && took_ms - estimate_ms > 30_000.0;
+        (is_worth_saying && slowest.arch.vendor() == Vendor::Nvidia).then_some(estimate_ms as u64)
     }
 }
 
@@ -92,7 +92,7 @@ mod tests {
         let arch: ArchSummary = serde_json::from_value(arch).unwrap();
         let run = json!({
             "id": 1, "status": "passed", "suite": "s", "variant": "", "simulated": false, "partial": false,
-            "imported": false, "priority": 0, "created_at_ms": 0, "started_at_ms": 0, "finished_at_ms": duration_ms, "archs": [arch],
+            "imported": false, "priority": 0, "created_at_ms": 0, "started_at_ms": 0, "finished_at_ms": duration_ms + 5, "archs": [arch],
         });
         Share::estimate_ms(&serde_json::from_value(run).unwrap()).map(|ms| ms / 1000)
     }
@@ -101,7 +101,7 @@ mod tests {
     fn sharing_is_suggested_only_where_it_would_save_a_lot() {
         assert_eq!(estimate_s(128, 0, 2200), Some(31));
         for (passed, failed, each_ms) in
-            [(1000, 0, 190), (8, 0, 2200), (1, 0, 600_000), (28, 100, 2200), (0, 0, 0)]
+            [(1000, 0, 190), (8, 0, 2200), (1, 0, 600_000), (28, 100, 2200), (0, 0, 0), (1, 0, 0)]
         {
             assert_eq!(
                 estimate_s(passed, failed, each_ms),

@@ -44,18 +44,14 @@ const COUNT_PROBES: &str = "--probe-command 'echo >> probes'";
 fn a_gpu_is_probed_first_and_after_trouble_but_never_between_passes() {
     let lab = Lab::new("sm_90");
     let pass = ("pass", "true", "");
-    for (tests, exit_code, probes) in [
-        (vec![pass; 20], 0, 1),
-        (vec![pass, ("fail", "false", ""), pass], 1, 1),
-        (vec![pass, ("last", "false", "")], 1, 2),
-        (vec![("crash", "kill -SEGV $$", ""), pass], 1, 2),
+    for (variant, tests, exit_code, probes) in [
+        ("passes", vec![pass; 20], 0, 1),
+        ("cleared", vec![("fail", "false", ""), pass], 1, 1),
+        ("last", vec![pass, ("last", "false", "")], 1, 2),
+        ("crash", vec![("crash", "kill -SEGV $$", ""), pass], 1, 2),
     ] {
         lab.write("probes", "").suite("", &tests);
-        lab.gpulane(&format!(
-            "run {COUNT_PROBES} --variant v{}",
-            tests[tests.len() - 2].0.len() + tests.len()
-        ))
-        .expect(exit_code);
+        lab.gpulane(&format!("run {COUNT_PROBES} --variant {variant}")).expect(exit_code);
         assert_eq!(lab.read("probes").len(), probes, "{tests:?}");
     }
 }
