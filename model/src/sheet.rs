@@ -46,10 +46,6 @@ impl Sheet {
         sheet
     }
 
-    pub fn row_of(&self, test: &str) -> Option<usize> {
-        self.tests.binary_search_by(|name| name.as_str().cmp(test)).ok()
-    }
-
     /// The tests that have a verdict on `arch`, by name.
     pub fn cells_on(&self, arch: Arch) -> impl Iterator<Item = (&str, Cell)> {
         let column = self.columns.iter().find(|column| column.arch == arch);
