@@ -18,11 +18,15 @@ const SQUEUE: &str = r#"cd "$(dirname "$0")"; echo >> polls
 [ -e outage ] && { echo 'Unable to contact slurm controller' >&2; exit 1; }
 for id in $(ls jobs); do echo "$(cat jobs/$id/name)|$id|$(cat jobs/$id/state)|Resources"; done"#;
 const SCANCEL: &str = r#"echo CANCELLED > "$(dirname "$0")/jobs/$2/state""#;
+/// The server's URL is not known until it listens, so jobs read it from a file.
+const ON_NODE: &str = r#"for word; do
+    shift; [ "$word" = --server=http://127.0.0.1:1 ] && word=--server=$(cat "$(dirname "$0")/url")
+    set -- "$@" "$word"
+done; exec gpulane "$@""#;
 
 /// `pool` is more lines for a pool of sm_90. `slurm/` in the lab comes first on the server's PATH.
 pub fn serve<'a>(lab: &'a Lab, pool: &str, options: &str) -> Server<'a> {
-    // The server's URL is not known until it listens, so jobs read it from a file.
-    lab.script("on-node", r#"first="$1 $2"; shift 3; exec gpulane $first --server "$(cat "$(dirname "$0")/url")" "$@""#);
+    lab.script("on-node", ON_NODE);
     let [program, logs] = ["on-node", ""].map(|name| json!(lab.path(name)));
     let locks = json!(format!("--lock-dir={}", lab.path("locks").display()));
     lab.write(
