@@ -16,12 +16,21 @@ accepts() {
     ((count))
 }
 
+# The image is built from what .dockerignore leaves, which must be every source.
+diff /dev/null <(git -C .. ls-files --cached --ignored --exclude-from .dockerignore)
+# Debian's packages are not pinned (DL3008), since its mirrors keep only the latest of each.
+hadolint --ignore DL3008 Dockerfile
+
 kustomize build kubernetes >"$scratch/kubernetes.yaml"
 kubernetes-validate --strict "$scratch/kubernetes.yaml"
 yq -r '.spec.template.spec.containers[]?.args | join(" ")' "$scratch/kubernetes.yaml" | accepts
 # There is no schema for KEDA here, but each worker must be the target of one of its objects.
-diff <(yq -r 'select(.kind == "Deployment").metadata.name' "$scratch/kubernetes.yaml") \
+diff <(yq -r 'select(.kind == "Deployment").metadata.name' "$scratch/kubernetes.yaml" | grep worker) \
     <(yq -r 'select(.kind == "ScaledObject").spec.scaleTargetRef.name' "$scratch/kubernetes.yaml")
+yq -y -s '{groups: [{name: "scaling", rules: [
+    .[].spec.triggers[]?.metadata.query | {record: "query", expr: .}]}]}' \
+    "$scratch/kubernetes.yaml" >"$scratch/queries.yml"
+promtool check rules --lint none "$scratch/queries.yml"
 
 POSTGRES_PASSWORD=check docker-compose --profile nvidia -f compose.yaml config --quiet
 yq -r '.services[].command // empty | join(" ")' compose.yaml | accepts

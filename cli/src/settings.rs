@@ -172,11 +172,15 @@ impl Settings {
     }
 
     pub async fn open_store(&self) -> Result<Store> {
-        let location = self.location()?;
-        let opened = Store::open(&location).await;
-        opened.with_context(|| match &location {
-            Location::Sqlite(path) => format!("cannot open {}", path.display()),
-            Location::Postgres(_) => "cannot open the PostgreSQL database".to_owned(),
+        let name = self.store_name()?;
+        Store::open(&self.location()?).await.with_context(|| format!("cannot open {name}"))
+    }
+
+    /// For messages, so never the URL, which may hold a password.
+    pub fn store_name(&self) -> Result<String> {
+        Ok(match self.location()? {
+            Location::Sqlite(path) => path.display().to_string(),
+            Location::Postgres(_) => "the PostgreSQL database".to_owned(),
         })
     }
 

@@ -1,11 +1,13 @@
 //! Where artifacts are kept, and the secrets that lead there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
+use gpulane_model::Digest;
 use gpulane_server::{ArtifactStore, BucketSettings};
+use gpulane_store::Store;
 
 use crate::exit::BadInput;
 use crate::settings::given;
@@ -59,4 +61,12 @@ impl ArtifactSettings {
             (None, None) => ArtifactStore::new(data_dir()?.join("artifacts")),
         })
     }
+}
+
+/// The files that no retention policy can have removed from this store's artifacts.
+pub async fn files_in_use(store: &Store) -> Result<HashSet<Digest>> {
+    const SHORTEST_POLICY_MS: u64 = 24 * 3600 * 1000;
+    let mut files = store.attachments_in_use().await?;
+    files.extend(store.manifests_in_use(SHORTEST_POLICY_MS).await?);
+    Ok(files)
 }

@@ -2,11 +2,12 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: gpulane
-resources: [server, nvidia, amd]
+resources: [server, nvidia, amd, builder.yaml]
 images:
   - {name: gpulane, newName: registry.example.com/gpulane, newTag: 0.1.0}
   - {name: gpulane-cuda, newName: registry.example.com/gpulane-cuda, newTag: 0.1.0}
   - {name: gpulane-rocm, newName: registry.example.com/gpulane-rocm, newTag: 0.1.0}
+  - {name: gpulane-builder, newName: registry.example.com/gpulane-builder, newTag: 0.1.0}
 configMapGenerator:
   - name: gpulane
     literals:

@@ -31,6 +31,20 @@ groups:
         annotations:
           summary: "Over 5% of {{ $labels.arch }} tests got no answer in the last hour"
 
+      - alert: GpulaneBuildsWait
+        expr: max(gpulane_waiting_builds) > 0
+        for: 45m
+        labels: {severity: warning}
+        annotations:
+          summary: "Builds wait for a host; a `gpulane worker --build-only` would take them"
+
+      - alert: GpulaneReportsWait
+        expr: max(gpulane_pending_reports) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Reports are not reaching a receiver; see /api/v1/deliveries"
+
       - alert: GpulaneRequestsFail
         expr: sum by (instance) (rate(gpulane_http_requests_total{status=~"5.."}[5m])) > 0.1
         for: 10m

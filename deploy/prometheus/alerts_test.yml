@@ -25,3 +25,24 @@ tests:
           - exp_labels: {severity: warning, arch: gfx942}
             exp_annotations:
               summary: "Over 5% of gfx942 tests got no answer in the last hour"
+
+  - name: a nightly that nobody builds, or whose report does not leave
+    interval: 1m
+    input_series:
+      - {series: 'gpulane_waiting_builds{instance="a"}', values: 1x70}
+      - {series: 'gpulane_pending_reports{instance="a"}', values: 2x70}
+    alert_rule_test:
+      - {alertname: GpulaneBuildsWait, eval_time: 30m}
+      - {alertname: GpulaneReportsWait, eval_time: 30m}
+      - alertname: GpulaneBuildsWait
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Builds wait for a host; a `gpulane worker --build-only` would take them"
+      - alertname: GpulaneReportsWait
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Reports are not reaching a receiver; see /api/v1/deliveries"

@@ -45,6 +45,7 @@ impl Metrics {
         let mut archs = add_results(ours, store).await?;
         archs.extend(add_fleet(ours, store).await?);
         add_queue(ours, store, archs).await?;
+        add_nightly(ours, store).await?;
         let pruned_at_s = store.retention().await?.pruned_at_ms / 1000;
         add::<Gauge>(ours, "pruned_timestamp_seconds", "When retention was last applied")
             .set(pruned_at_s as i64);
@@ -93,6 +94,14 @@ async fn add_queue(
     }
     let runs = store.count_unfinished_runs().await?;
     add::<Gauge>(to, "unfinished_runs", "Runs that are queued or running").set(runs.into());
+    Ok(())
+}
+
+async fn add_nightly(to: &mut Registry, store: &Store) -> Result<(), StoreError> {
+    let builds = store.count_waiting_builds().await?;
+    add::<Gauge>(to, "waiting_builds", "Builds that no host has taken").set(builds.into());
+    let reports = store.count_pending_deliveries().await?;
+    add::<Gauge>(to, "pending_reports", "Reports yet to be delivered").set(reports.into());
     Ok(())
 }
 

@@ -10,7 +10,8 @@ use crate::runs::{page, page_size};
 use crate::sql::{Row, Sql, sql};
 use crate::{Store, StoreError};
 
-const PRUNED_LOG: &str = "[gpulane: this log is no longer kept; see `gpulane retention`]\n";
+pub(crate) const PRUNED_LOG: &str =
+    "[gpulane: this log is no longer kept; see `gpulane retention`]\n";
 
 impl Store {
     pub async fn results(

@@ -4,8 +4,10 @@ use std::collections::HashSet;
 
 use gpulane_model::{Attachment, Digest, RunContext, RunId};
 
+use crate::database::Tx;
+use crate::results::PRUNED_LOG;
 use crate::runs::{self, line_of, on_branch};
-use crate::sql::{Sql, sql};
+use crate::sql::{Sql, compress, sql};
 use crate::{Store, StoreError};
 
 /// How long things are kept after their run has ended. `None` is for ever.
@@ -84,7 +86,8 @@ impl Store {
         tx.all(select).await?.iter().map(|row| row.get("id")).collect()
     }
 
-    /// Removes a run's logs and attachments, except those of the failures that began in it.
+    /// Removes a run's logs and attachments, except those of the failures that began in it, and
+    /// what the service left before the run ended.
     pub async fn prune_run(&self, id: RunId) -> Result<(), StoreError> {
         let mut tx = self.write().await?;
         let run = runs::one(&mut tx, id).await?;
@@ -111,6 +114,7 @@ impl Store {
         let detach = "UPDATE attempt SET attachments = '[]' WHERE attachments <> '[]' AND";
         tx.run(sql!(detach).then(not_first_failures())).await?;
         tx.run(sql!("UPDATE run SET is_pruned = TRUE WHERE id = ?", id)).await?;
+        prune_leftovers(&mut tx, run.finished_at_ms.unwrap_or(0)).await?;
         tx.commit().await
     }
 
@@ -143,4 +147,16 @@ impl Store {
         }
         Ok(digests)
     }
+}
+
+/// Builds' logs, and workers' revoked tokens, of which Slurm leaves one for each job.
+async fn prune_leftovers(tx: &mut Tx, until_ms: u64) -> Result<(), StoreError> {
+    let note = compress(PRUNED_LOG.as_bytes());
+    let update = "UPDATE build SET log = ? WHERE finished_at_ms <= ? AND log <> ?";
+    tx.run(sql!(update, note.clone(), until_ms, note)).await?;
+    let delete = "DELETE FROM token WHERE role = 'worker' AND revoked_at_ms <= ?
+        AND NOT EXISTS (SELECT 1 FROM worker WHERE token_id = token.id)
+        AND NOT EXISTS (SELECT 1 FROM session WHERE token_id = token.id)
+        AND NOT EXISTS (SELECT 1 FROM slurm_job WHERE token_id = token.id)";
+    tx.run(sql!(delete, until_ms)).await
 }

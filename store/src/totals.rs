@@ -40,6 +40,16 @@ impl Store {
         self.read().await?.one(select).await?.get("runs")
     }
 
+    pub async fn count_waiting_builds(&self) -> Result<u32, StoreError> {
+        let select = sql!("SELECT count(*) AS builds FROM build WHERE state = 'queued'");
+        self.read().await?.one(select).await?.get("builds")
+    }
+
+    pub async fn count_pending_deliveries(&self) -> Result<u32, StoreError> {
+        let select = sql!("SELECT count(*) AS messages FROM delivery WHERE state = 'pending'");
+        self.read().await?.one(select).await?.get("messages")
+    }
+
     /// Those of servers, not of runs without one.
     pub async fn count_workers(&self) -> Result<u32, StoreError> {
         let select = sql!("SELECT count(*) AS workers FROM worker WHERE owner IS NULL");

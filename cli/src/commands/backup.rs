@@ -2,7 +2,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gpulane_server::ArtifactStore;
 use gpulane_store::{Location, Store};
 
@@ -10,6 +10,7 @@ use crate::exit::{BadInput, Exit};
 use crate::local_run;
 use crate::report::text::count;
 use crate::settings::Settings;
+use crate::storage::files_in_use;
 
 /// Copy the database and the artifacts into a new folder, while they stay in use
 #[derive(Debug, clap::Args)]
@@ -36,13 +37,23 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let database = draft.path().join("gpulane.db");
     let copy = Store::open(&Location::Sqlite(database.clone())).await?;
     let rows = store.copy_into(&copy).await?;
+    let named = files_in_use(&copy).await?;
     copy.close().await;
     // After the snapshot, since a file is stored before any row names it.
-    let files = artifacts.copy_into(&ArtifactStore::new(folder.join("artifacts"))).await?;
+    let saved = ArtifactStore::new(folder.join("artifacts"));
+    let files = artifacts.copy_into(&saved).await?;
     // The database comes last, so that a backup which was cut short cannot be restored.
     fs::rename(database, folder.join("gpulane.db"))?;
     File::open(&folder)?.sync_all()?;
     let (runs, files) = (count(rows["run"] as u32, "run"), count(files as u32, "file"));
     eprintln!("Saved {runs} and {files} in {}.", folder.display());
+    // A file that was pruned meanwhile is no loss.
+    let wanted = named.intersection(&files_in_use(&store).await?).cloned().collect();
+    let lacking = saved.missing(wanted).await?.len();
+    ensure!(
+        lacking == 0,
+        "the backup lacks {} that its runs name; is --artifacts the same as the server's?",
+        count(lacking as u32, "file")
+    );
     Ok(Exit::Success)
 }

@@ -7,6 +7,9 @@ use clap::CommandFactory;
 use super::Cli;
 use crate::exit::Exit;
 
+const EXIT_STATUSES: &str = "The exit status is 0 for success, 1 if a test failed, 2 for bad \
+    input, 3 if no test failed but the answer is not whole, and 130 after an interruption.";
+
 /// Print the manual page, for `man -l -`
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -16,7 +19,7 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Result<Exit> {
-    let command = Cli::command();
+    let command = Cli::command().after_long_help(EXIT_STATUSES);
     match &args.output {
         None => clap_mangen::Man::new(command).render(&mut io::stdout())?,
         Some(folder) => fs::create_dir_all(folder)

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gpulane_server::{ArtifactStore, Pruner};
 use gpulane_store::{Store, StoreError};
 
 use crate::exit::{BadInput, Exit};
 use crate::report::text::count;
 use crate::settings::Settings;
+use crate::storage::files_in_use;
 
 /// Fill a new store, SQLite or PostgreSQL, from a backup or from another data folder
 #[derive(Debug, clap::Args)]
@@ -37,11 +38,17 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let files = ArtifactStore::new(args.folder.join("artifacts")).copy_into(&artifacts).await?;
     let rows = backup.copy_into(&store).await?;
     backup.close().await;
+    let lacking = artifacts.missing(files_in_use(&store).await?.into_iter().collect()).await?.len();
     if let Err(error) = (Pruner { store: store.clone(), artifacts }).require_sole_use().await {
         tracing::warn!("{error}");
     }
     store.close().await;
     let (runs, files) = (count(rows["run"] as u32, "run"), count(files as u32, "file"));
     eprintln!("Restored {runs} and {files}.");
+    ensure!(
+        lacking == 0,
+        "the artifact store lacks {} that the runs name; copy the old artifacts into it",
+        count(lacking as u32, "file")
+    );
     Ok(Exit::Success)
 }

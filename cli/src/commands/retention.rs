@@ -2,7 +2,6 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use gpulane_model::Span;
 use gpulane_server::{Pruned, Pruner};
 use gpulane_store::Retention;
 
@@ -11,6 +10,7 @@ use crate::report::text::count;
 use crate::settings::Settings;
 
 const DAY_MS: u64 = 24 * 3600 * 1000;
+const LONGEST_MS: u64 = 36_525 * DAY_MS;
 
 /// Show or set how long logs, attachments and shipped builds are kept
 #[derive(Debug, clap::Args)]
@@ -36,18 +36,17 @@ fn kept(text: &str) -> Result<Kept, String> {
     if text.eq_ignore_ascii_case("forever") {
         return Ok(Kept(None));
     }
-    match text.parse::<Span>().map_err(|error| format!("{error}; or write `forever`"))?.as_ms() {
+    let time = humantime::parse_duration(&text.trim().to_lowercase()).unwrap_or_default();
+    match u64::try_from(time.as_millis()) {
         // `6m` is more likely meant as months than as minutes.
-        ..DAY_MS => Err("it must be at least a day, as in 1d, 8w or 6months".into()),
-        ms => Ok(Kept(Some(ms))),
+        Ok(ms @ DAY_MS..=LONGEST_MS) => Ok(Kept(Some(ms.next_multiple_of(DAY_MS)))),
+        _ => Err("write a time from a day to 100 years, as in 90d or 6months, or `forever`".into()),
     }
 }
 
 pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     settings.refuse_server()?;
-    if args.logs.is_none() && args.builds.is_none() {
-        settings.require_store()?;
-    }
+    settings.require_store()?;
     let store = settings.open_store().await?;
     let before = store.retention().await?.policy;
     let policy = Retention {
@@ -60,6 +59,7 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let words = |ms: Option<u64>| ms.map_or("ever".into(), |ms| count((ms / DAY_MS) as u32, "day"));
     let (logs, builds) = (words(policy.logs_ms), words(policy.builds_ms));
     writeln!(io::stdout(), "Logs and attachments are kept for {logs}, and builds for {builds}.")?;
+    eprintln!("This is the policy of {}.", settings.store_name()?);
     if args.prune {
         let pruner = Pruner { store, artifacts: settings.artifacts()? };
         let Pruned { runs, files } = pruner.prune(Duration::MAX).await?;

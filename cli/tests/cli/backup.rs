@@ -61,6 +61,17 @@ fn a_damaged_or_absent_backup_fills_nothing() {
 }
 
 #[test]
+fn a_copy_that_misses_the_artifacts_says_so() {
+    let lab = Lab::new("sm_90");
+    lab.suite("", &[("bad", ATTACH, "")]).run("--artifacts elsewhere", 1);
+    lab.gpulane("backup partial").expect(3).says("lacks 1 file").says("--artifacts");
+    lab.gpulane("restore data --data-dir moved").expect(3).says("lacks 1 file");
+    lab.gpulane("backup whole --artifacts elsewhere").expect(0).says("1 run and 1 file");
+    lab.gpulane("restore whole --data-dir new").expect(0);
+    assert_has_the_run(&lab, "--data-dir new");
+}
+
+#[test]
 #[ignore = "needs PostgreSQL"]
 fn a_sqlite_store_moves_into_postgres_and_back() {
     let (lab, database) = (lab_with_a_run(), TestDatabase::postgres());

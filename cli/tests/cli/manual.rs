@@ -17,6 +17,7 @@ fn bash_completes_commands_and_their_options() {
 fn every_command_has_a_page_that_holds_no_secret() {
     let lab = Lab::new("");
     lab.gpulane("man").expect(0).says(".TH gpulane 1").says(r"gpulane\-run(1)");
+    lab.gpulane("man").says("GPULANE_DATABASE").says("1 if a test failed");
     let mut command = lab.command("man -o pages/man1");
     Running::start(command.env("GPULANE_DATABASE", "hunter2")).finish().expect(0);
     let page = lab.read("pages/man1/gpulane-token-create.1");

@@ -1,8 +1,9 @@
 //! Metrics, readiness and logs.
 
+use gpulane_test_database::TestDatabase;
 use regex::Regex;
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::lab::{Lab, Running, wait_until};
 use crate::postgres_cluster::PostgresCluster;
@@ -58,6 +59,22 @@ fn metrics_follow_the_queue_the_fleet_and_the_verdicts() {
     for name in Regex::new(r"gpulane_\w+").unwrap().find_iter(&alerts).map(|name| name.as_str()) {
         assert!(text.contains(&format!("\n{name}")), "the alerts use {name}");
     }
+}
+
+#[test]
+fn a_nightly_that_nobody_builds_and_an_undelivered_report_show() {
+    let (lab, database) = (Lab::new(""), TestDatabase::sqlite());
+    let server = lab.serve(&format!("--no-worker --database {}", database.url()));
+    assert_shows(&server, &["gpulane_waiting_builds 0", "gpulane_pending_reports 0"]);
+    let schedule = json!({"name": "n", "repository": lab.path("repository"), "archs": ["sm_90"]});
+    server.call_as(&server.token, "POST /schedules", schedule).expect(201);
+    let _firing = server.start("schedule run n");
+    wait_until("a build", || scrape(&server).contains("\ngpulane_waiting_builds 1\n"));
+    database.execute(
+        "INSERT INTO delivery (receiver, summary, state, created_at_ms, at_ms, payload)
+         VALUES ('a', '', 'pending', 0, 0, ''), ('b', '', 'refused', 0, 0, '')",
+    );
+    assert_shows(&server, &["gpulane_pending_reports 1"]);
 }
 
 #[test]

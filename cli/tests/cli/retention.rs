@@ -32,7 +32,11 @@ fn runs_without_a_server_prune_by_the_stores_own_policy() {
         on("run").expect(0);
     }
     on("retention").expect(0).says("for 30 days, and builds for 7 days");
-    on("retention --logs 6m").expect(2).says("at least a day");
+    for mistake in ["6m", "30", "0d", "101y"] {
+        on(&format!("retention --logs {mistake}")).expect(2).says("from a day to 100 years");
+    }
+    on("retention --logs 2y").expect(0).says("for 731 days").says("gpulane.db");
+    lab.gpulane("retention --logs forever --data-dir mistyped").expect(2).says("no database");
     on("retention --logs Forever").expect(0).says("for ever, and builds for 7 days");
     let_days_pass(400, &database, &lab.path("data/artifacts"));
     on("run").expect(0);
@@ -53,7 +57,7 @@ fn the_files_of_another_database_are_left_alone() {
     lab.write("version", "1").suite("", &[("t", ATTACH, "")]).run("", 0);
     let other =
         |arguments: &str| lab.gpulane(&format!("{arguments} --database {}", database.url()));
-    other("retention --logs 1d").expect(0);
+    other("token list").expect(0);
     let_days_pass(400, &database, &lab.path("data/artifacts"));
     other("retention --prune").expect(3).says("another database keeps its files");
     lab.gpulane("attachments 1 -o saved").expect(0).says("core");

@@ -100,6 +100,7 @@ fn pruning_a_bucket_spares_what_was_just_asked_for_and_what_is_not_ours() {
         digest
     });
     lab.write("s3/bucket/gpu/lane/notes.txt", "mine");
+    s3.gpulane(&format!("token list {store}")).expect(0);
     s3.gpulane(&format!("retention --logs 1d --prune {store}")).expect(0).says("removed 0 files");
     let_days_pass(2, &database, &lab.path("s3"));
     // Not the server's turn.

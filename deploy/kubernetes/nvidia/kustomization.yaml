@@ -29,4 +29,6 @@ patches:
     patch: |
       - op: replace
         path: /spec/triggers/0/metadata/query
-        value: max(gpulane_queue_waiting_jobs{arch="sm_90"}) or vector(0)
+        value: >-
+          max(gpulane_queue_waiting_jobs{arch="sm_90"} + gpulane_queue_assigned_jobs{arch="sm_90"})
+          or vector(0)

@@ -35,10 +35,10 @@ spec:
             - --no-worker
             - --listen=0.0.0.0:7480
             - --behind-proxy
-            - --artifacts=$(ARTIFACTS)
             - --log-format=json
           env:
-            - name: ARTIFACTS
+            # Not an option, so that `kubectl exec … gpulane backup` has it too.
+            - name: GPULANE_ARTIFACTS
               valueFrom:
                 configMapKeyRef: {name: gpulane, key: artifacts}
           # GPULANE_DATABASE and the AWS_* variables.

@@ -1,4 +1,5 @@
-# For KEDA: one worker for each 50 waiting jobs, and none once the queue has been empty for a while.
+# For KEDA: one worker for each 50 unfinished jobs, and none once there has been none for a while.
+# Running jobs count, or the last worker would be stopped in the middle of a long test.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:

@@ -26,6 +26,8 @@ spec:
           image: gpulane
           args:
             - worker
+            # Scaling down would kill a build.
+            - --no-build
             - --log-format=json
           env:
             - name: GPULANE_SERVER

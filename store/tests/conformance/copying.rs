@@ -11,6 +11,7 @@ use crate::rig::{Rig, numbered, plan, plan_of};
 
 on_both!(
     every_table_and_column_survives_a_round_trip,
+    every_numbered_table_goes_on_from_the_last_id_given_out,
     a_copy_carries_on_where_the_original_was,
     a_store_that_has_been_used_is_not_overwritten,
     each_migration_applies_to_a_populated_database,
@@ -39,22 +40,27 @@ async fn tables(sqlite: &TestDatabase) -> Tables {
     rows.chunk_by(|a, b| a.0 == b.0).map(table).collect()
 }
 
-/// Gives each empty table a row without nulls. Every id is 1, so its keys hold.
+/// Adds a row without nulls, whose texts end in `text`. Every id is 1, so its keys hold.
+fn insert(database: &TestDatabase, table: &str, columns: &[(String, String)], text: &str) {
+    let value = |(name, kind): &(String, String)| match kind.as_str() {
+        "INT" => "TRUE".to_owned(),
+        "INTEGER" if name.ends_with("id") => "1".to_owned(),
+        "INTEGER" => ((1_usize << 40) + name.len()).to_string(),
+        "BLOB" if database.file().is_some() => "x'00ff'".to_owned(),
+        "BLOB" => r"'\x00ff'".to_owned(),
+        _ => format!("'{name} {text}'"),
+    };
+    let names: Vec<&str> = columns.iter().map(|column| column.0.as_str()).collect();
+    let values: Vec<String> = columns.iter().map(value).collect();
+    let (names, values) = (names.join(","), values.join(","));
+    database.execute(&format!("INSERT INTO {table} ({names}) VALUES ({values})"));
+}
+
+/// Gives each empty table a row.
 fn populate(database: &TestDatabase, tables: &Tables) {
     for (table, columns) in tables {
-        let value = |(name, kind): &(String, String)| match kind.as_str() {
-            "INT" => "TRUE".to_owned(),
-            "INTEGER" if name.ends_with("id") => "1".to_owned(),
-            "INTEGER" => ((1_usize << 40) + name.len()).to_string(),
-            "BLOB" if database.file().is_some() => "x'00ff'".to_owned(),
-            "BLOB" => r"'\x00ff'".to_owned(),
-            _ => format!("'{name} é?'"),
-        };
-        let names: Vec<&str> = columns.iter().map(|column| column.0.as_str()).collect();
-        let values: Vec<String> = columns.iter().map(value).collect();
         if database.number(&format!("SELECT count(*) FROM {table}")) == 0 {
-            let (names, values) = (names.join(","), values.join(","));
-            database.execute(&format!("INSERT INTO {table} ({names}) VALUES ({values})"));
+            insert(database, table, columns, "é?");
         }
     }
 }
@@ -83,9 +89,36 @@ async fn every_table_and_column_survives_a_round_trip(rig: Rig) {
     stores[1].copy_into(&stores[2]).await.unwrap();
     let expected = contents(first).await;
     assert!(expected.len() > 100 && expected.values().all(|values| values.len() == 1));
+    for table in ["schedule", "firing", "build", "delivery", "slurm_job", "session"] {
+        assert!(expected.keys().any(|column| column.starts_with(&format!("{table}."))), "{table}");
+    }
     assert_eq!(contents(last).await, expected);
     let id = async |store: &Store| store.retention().await.unwrap().store_id;
     assert_ne!(id(&stores[0]).await, id(&stores[2]).await);
+}
+
+async fn every_numbered_table_goes_on_from_the_last_id_given_out(rig: Rig) {
+    let databases = [TestDatabase::sqlite(), another(&rig), TestDatabase::sqlite()];
+    let [first, between, last] = &databases;
+    let stores = [open(first).await, open(between).await, open(last).await];
+    let mut tables = tables(first).await;
+    populate(first, &tables);
+    // As if each table's later rows had been deleted.
+    first.execute("UPDATE sqlite_sequence SET seq = 100 + rowid");
+    stores[0].copy_into(&stores[1]).await.unwrap();
+    stores[1].copy_into(&stores[2]).await.unwrap();
+
+    tables.retain(|(_, columns)| columns[0].0 == "id");
+    assert!(tables.len() >= 10, "{tables:?}");
+    for (table, columns) in &tables {
+        let next_ids = databases.each_ref().map(|database| {
+            insert(database, table, &columns[1..], "again");
+            database.number(&format!("SELECT max(id) FROM {table}"))
+        });
+        // Rows of these two are never deleted.
+        assert!(next_ids[0] > 100 || ["test", "variant"].contains(&table.as_str()), "{table}");
+        assert_eq!(next_ids, [next_ids[0]; 3], "{table}");
+    }
 }
 
 async fn a_copy_carries_on_where_the_original_was(mut rig: Rig) {

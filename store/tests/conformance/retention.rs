@@ -1,4 +1,4 @@
-use gpulane_model::{Attachment, Digest, Log, Outcome, Plan, RunId, Shipment};
+use gpulane_model::{Attachment, BuildId, Digest, Log, Outcome, Plan, Role, RunId, Shipment};
 use gpulane_store::Retention;
 use serde_json::json;
 
@@ -7,6 +7,7 @@ use crate::rig::{Rig, Worker, plan, plan_of, report, sm_90};
 on_both!(
     old_logs_go_but_verdicts_the_baseline_and_first_failures_stay,
     a_build_is_in_use_while_its_run_is_unfinished_or_recent,
+    old_build_logs_and_workers_revoked_tokens_go_too,
     one_process_in_each_interval_gets_to_prune,
 );
 
@@ -93,6 +94,36 @@ async fn a_build_is_in_use_while_its_run_is_unfinished_or_recent(rig: Rig) {
     rig.store.cancel(runs[1], "recent").await.unwrap();
     assert_eq!(rig.store.manifests_in_use(7 * DAY_MS).await.unwrap(), [1, 2].map(digest).into());
     assert_eq!(rig.store.manifests_in_use(u64::MAX).await.unwrap().len(), 3);
+}
+
+async fn old_build_logs_and_workers_revoked_tokens_go_too(rig: Rig) {
+    let mut runs = Vec::new();
+    for age in ["old", "recent"] {
+        for role in [Role::Worker, Role::Admin] {
+            let name = format!("{age} {role}");
+            let token = rig.store.add_token(&name, role, &name).await.unwrap();
+            rig.store.revoke_token(token.id).await.unwrap();
+        }
+        rig.store.add_token(&format!("{age} valid"), Role::Worker, age).await.unwrap();
+        let run = rig.submit(plan(&["a"])).await;
+        rig.store.cancel(run, "enough").await.unwrap();
+        // Its log is some compressed bytes that are at hand.
+        rig.database.execute(&format!(
+            "INSERT INTO build (state, priority, build_order, created_at_ms, finished_at_ms, log)
+             SELECT 'built', 0, '', 0, finished_at_ms, sheet
+             FROM run JOIN run_digest ON run_id = id WHERE id = {run}"
+        ));
+        runs.push(run);
+        rig.advance(20 * DAY_MS);
+    }
+    assert_eq!(prune(&rig).await, runs[..1]);
+    let names: Vec<_> = rig.store.tokens().await.unwrap().into_iter().map(|t| t.name).collect();
+    assert_eq!(names, ["old admin", "old valid", "recent worker", "recent admin", "recent valid"]);
+    for (build, is_pruned) in [(1, true), (2, false)] {
+        let log = rig.store.build_log(BuildId(build)).await.unwrap().unwrap().0;
+        assert!(!log.is_empty());
+        assert_eq!(String::from_utf8_lossy(&log).contains("no longer kept"), is_pruned);
+    }
 }
 
 async fn one_process_in_each_interval_gets_to_prune(rig: Rig) {
