@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::Args;
 use gpulane_model::protocol::CaseReport;
-use gpulane_model::{AttemptId, Log, Outcome, Run};
+use gpulane_model::{AttemptId, Log, Outcome, Page, Run, RunStatus};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -46,6 +46,9 @@ pub struct Options {
     /// Also measure on PostgreSQL, in a database that is made in this server and then dropped
     #[arg(long, value_name = "URL")]
     postgres: Option<String>,
+    /// Measure on this database alone, and keep it. Runs stored there before count towards --runs
+    #[arg(long, value_name = "URL", conflicts_with = "postgres")]
+    database: Option<String>,
     /// Runs to store first. The target is for 100, which is 10 million results
     #[arg(long, value_name = "N", default_value_t = 100)]
     runs: usize,
@@ -73,7 +76,10 @@ pub fn run(options: &Options, gpulane: &Path, scratch: &Scratch) -> Result<Vec<T
     let mut table = Table::new(["Database", "Page", "Median, ms", "95th percentile, ms", "kB"]);
     let mut targets = Vec::new();
     for postgres in [None].into_iter().chain(options.postgres.as_deref().map(Some)) {
-        let server = runtime.block_on(Server::start(gpulane, scratch, postgres))?;
+        let server = match options.database.clone() {
+            None => runtime.block_on(Server::start(gpulane, scratch, postgres))?,
+            kept => runtime.block_on(Server::start_on(gpulane, scratch, kept))?,
+        };
         let (name, mut slowest_ms) = (server.database_name(), 0.0_f64);
         let (timings, asset_bytes) = runtime.block_on(measure(&server.api, options))?;
         for (page, Timing { mut times_ms, most_bytes }) in PAGES.into_iter().zip(timings) {
@@ -98,8 +104,9 @@ pub fn run(options: &Options, gpulane: &Path, scratch: &Scratch) -> Result<Vec<T
 
 /// Also returns the size of the files that every page loads.
 async fn measure(api: &Api, options: &Options) -> Result<(Vec<Timing>, usize)> {
-    let (live, mut stored) = (AtomicI64::new(0), Vec::new());
-    for number in 1..=options.runs {
+    let mut stored = stored_runs(api).await?;
+    let live = AtomicI64::new(stored.last().copied().unwrap_or(0));
+    for number in stored.len() + 1..=options.runs {
         eprintln!("storing run {number} of {}", options.runs);
         record(api, options.tests, &live).await?;
         stored.push(live.load(Ordering::Relaxed));
@@ -131,6 +138,19 @@ async fn measure(api: &Api, options: &Options) -> Result<(Vec<Timing>, usize)> {
         failed = recording => failed,
         measured = browsing => measured,
     }
+}
+
+/// The whole runs that an earlier measurement left, oldest first. It cancels the one cut short.
+async fn stored_runs(api: &Api) -> Result<Vec<i64>> {
+    let mut whole = Vec::new();
+    for run in api.get::<Page<Run>>("/runs?suite=large&limit=5000").await?.items.iter().rev() {
+        match run.status {
+            RunStatus::Passed | RunStatus::Failed => whole.push(run.id.0),
+            status if status.is_finished() => {}
+            _ => drop(api.post::<Run>(&format!("/runs/{}/cancel", run.id), Vec::new()).await?),
+        }
+    }
+    Ok(whole)
 }
 
 /// Submits a run, puts its id in `live`, and reports all of its tests.

@@ -17,7 +17,7 @@ use crate::tool;
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
 
-/// With an empty database of its own. Its processes end when it is dropped.
+/// Its processes end when it is dropped.
 pub struct Server {
     pub api: Api,
     pub address: SocketAddr,
@@ -26,17 +26,32 @@ pub struct Server {
     processes: Vec<Child>,
     binary: PathBuf,
     folder: TempDir,
-    database: Option<TestDatabase>,
+    /// Without one, SQLite in the folder.
+    database_url: Option<String>,
+    _throwaway: Option<TestDatabase>,
 }
 
 impl Server {
     /// On SQLite in the scratch folder, unless `postgres` names a server to make a database in.
     pub async fn start(binary: &Path, scratch: &Scratch, postgres: Option<&str>) -> Result<Self> {
+        let database = postgres.map(TestDatabase::in_postgres);
+        let url = database.as_ref().map(|database| database.url().to_owned());
+        let mut server = Self::start_on(binary, scratch, url).await?;
+        server._throwaway = database;
+        Ok(server)
+    }
+
+    /// On a database that outlives it.
+    pub async fn start_on(
+        binary: &Path,
+        scratch: &Scratch,
+        database_url: Option<String>,
+    ) -> Result<Self> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let (folder, database) = (scratch.fresh_folder()?, postgres.map(TestDatabase::in_postgres));
+        let folder = scratch.fresh_folder()?;
         let on_database = || {
             let mut command = command(binary, folder.path(), "server");
-            command.envs(database.as_ref().map(|database| ("GPULANE_DATABASE", database.url())));
+            command.envs(database_url.as_ref().map(|url| ("GPULANE_DATABASE", url)));
             command
         };
         let token = tool::first_line(on_database().args(["token", "create", "--role", "admin"]))?;
@@ -44,7 +59,8 @@ impl Server {
         serve.args(["serve", "--no-worker", "--listen", &address.to_string()]);
         let api = Api::new(format!("http://{address}"), token.clone())?;
         let (processes, binary) = (Vec::new(), binary.to_owned());
-        let mut server = Self { api, address, token, processes, binary, folder, database };
+        let mut server =
+            Self { api, address, token, processes, binary, folder, database_url, _throwaway: None };
         server.spawn(serve, &server.api.clone(), 0).await?;
         Ok(server)
     }
@@ -60,9 +76,9 @@ impl Server {
     /// A second server on the same PostgreSQL database.
     pub async fn add_replica(&mut self) -> Result<Api> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let database = self.database.as_ref().context("a replica needs PostgreSQL")?;
+        let url = self.database_url.as_ref().context("a replica needs PostgreSQL")?;
         let mut serve = command(&self.binary, self.folder.path(), "replica");
-        serve.env("GPULANE_DATABASE", database.url());
+        serve.env("GPULANE_DATABASE", url);
         serve.args(["serve", "--no-worker", "--listen", &address.to_string()]);
         let api = Api::new(format!("http://{address}"), self.token.clone())?;
         self.spawn(serve, &api, 0).await.map(|()| api)
@@ -74,13 +90,13 @@ impl Server {
         Ok(replica.kill().and_then(|()| replica.wait()).map(drop)?)
     }
 
-    /// Waits until the server answers, and lists this many workers.
+    /// Waits until the server answers, and lists at least this many workers.
     async fn spawn(&mut self, mut command: Command, api: &Api, workers: usize) -> Result<()> {
         let log_path = self.folder.path().join(format!("{}.log", self.processes.len()));
         let log = File::create(&log_path)?;
         self.processes.push(command.stdout(log.try_clone()?).stderr(log).spawn()?);
         let started = Instant::now();
-        while !api.get("/workers").await.is_ok_and(|all: Vec<WorkerInfo>| all.len() == workers) {
+        while !api.get("/workers").await.is_ok_and(|all: Vec<WorkerInfo>| all.len() >= workers) {
             if self.require_alive().is_err() || started.elapsed() > START_PATIENCE {
                 bail!("gpulane did not start:\n{}", fs::read_to_string(log_path)?);
             }
@@ -99,7 +115,8 @@ impl Server {
     }
 
     pub fn database_name(&self) -> &'static str {
-        if self.database.is_some() { "PostgreSQL" } else { "SQLite" }
+        let is_postgres = self.database_url.as_ref().is_some_and(|url| url.starts_with("postgres"));
+        if is_postgres { "PostgreSQL" } else { "SQLite" }
     }
 
     /// The kernel's high-water mark of the server's resident memory.
