@@ -9,6 +9,7 @@ use gpulane_model::{Arch, AttemptId, Counts, Outcome, RunId, RunStatus, Settleme
 use crate::database::Tx;
 use crate::gates::{self, Gates};
 use crate::job::{Job, OpenTest, rows_of};
+use crate::need::NeedKey;
 use crate::sql::{CHUNK, Value, compress, json, sql, values};
 use crate::{StoreError, groups, runs};
 
@@ -40,6 +41,7 @@ pub(crate) struct Books {
     /// In key order, so that two transactions lock its rows in the same order.
     stats: BTreeMap<(i64, i64, bool), (bool, u32, u64)>,
     finished_jobs: Vec<AttemptId>,
+    finished_needs: BTreeMap<NeedKey, i64>,
     released_jobs: Vec<AttemptId>,
     changed_jobs: Vec<Job>,
     gates: Gates,
@@ -123,12 +125,12 @@ impl Books {
                 let key = AttemptKey {
                     id: report.attempt,
                     test_id: test.id,
-                    variant_id: job.variant_id,
+                    variant_id: job.need.variant_id,
                     late: job.is_replay(),
                     step,
                 };
                 self.add_attempt(key, execution, case, &host);
-                self.count_attempt(job.run(), job.variant_id, case.duration_ms);
+                self.count_attempt(job.run(), job.need.variant_id, case.duration_ms);
             }
             match test.tries.settle_remarked(
                 case.outcome,
@@ -143,7 +145,7 @@ impl Books {
                 Settlement::Final(verdict) => {
                     self.conclude(&job, &test, verdict, None);
                     if verdict.is_answer() && !job.is_replay() {
-                        let key = (test.id, job.variant_id, simulated);
+                        let key = (test.id, job.need.variant_id, simulated);
                         let alone_runs = match verdict {
                             Verdict::Flaky if tried.len() > 1 => ALONE_AFTER_INTERFERENCE,
                             Verdict::ExpectedFailure => 1,
@@ -177,7 +179,7 @@ impl Books {
     fn conclude(&mut self, job: &Job, test: &OpenTest, verdict: Verdict, reason: Option<&str>) {
         self.gates.note_verdict(job, &test.name, verdict);
         if !job.is_replay() {
-            self.add_verdict(job.run(), job.variant_id, test.id, verdict, reason);
+            self.add_verdict(job.run(), job.need.variant_id, test.id, verdict, reason);
         }
     }
 
@@ -233,7 +235,7 @@ impl Books {
             run,
             position,
             fence,
-            job.variant_id,
+            job.need.variant_id,
             holder.token,
             host,
             tests,
@@ -303,10 +305,11 @@ impl Books {
 
     fn finish_job(&mut self, job: &Job) {
         self.finished_jobs.push(job.attempt);
+        *self.finished_needs.entry(job.need).or_default() += 1;
         if self.runs[&job.run()].ending.is_none() {
             self.gates.note_finished(job);
         }
-        let change = self.changes.entry((job.run(), job.variant_id)).or_default();
+        let change = self.changes.entry((job.run(), job.need.variant_id)).or_default();
         change.predicted_ms += job.predicted_ms.unwrap_or(0);
     }
 
@@ -346,6 +349,9 @@ impl Books {
         }
         for rows in rows_of(&take(&mut self.finished_jobs)) {
             tx.run(sql!("DELETE FROM job WHERE").then(rows)).await?;
+        }
+        for (need, jobs) in take(&mut self.finished_needs) {
+            need.add_jobs(tx, -jobs).await?;
         }
         for rows in rows_of(&take(&mut self.released_jobs)) {
             tx.run(sql!("UPDATE job SET worker_id = NULL WHERE").then(rows)).await?;

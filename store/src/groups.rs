@@ -7,6 +7,7 @@ use gpulane_model::{FleetDevice, Need, Plan, PlannedJob, RunId, WorkerId};
 use crate::books::Books;
 use crate::database::Tx;
 use crate::job::{Job, JobTies};
+use crate::need::NeedKey;
 use crate::sql::{Sql, json, sql};
 use crate::{Store, StoreError, fleet};
 
@@ -110,7 +111,10 @@ pub(crate) async fn restart(tx: &mut Tx, run: RunId, group: u32) -> Result<(), S
                 memory_mib, tests, process, fence, ties)
             SELECT run_id, group_id, position, variant_id, host_only, gpus,
                 memory_mib, tests, process, fence, ? FROM provider WHERE";
-        tx.run(sql!(insert, json(&ties)).then(queued.clone())).await?;
+        let insert = sql!(insert, json(&ties)).then(queued.clone());
+        let row =
+            tx.one(insert.then(sql!("RETURNING run_id, variant_id, gpus, memory_mib"))).await?;
+        NeedKey::from_row(&row)?.add_jobs(tx, 1).await?;
         tx.run(sql!("UPDATE provider SET fence = NULL WHERE").then(queued.clone())).await?;
     }
     tx.announce_work().await

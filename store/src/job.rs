@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::StoreError;
 use crate::database::Tx;
+use crate::need::NeedKey;
 use crate::sql::{Row, Sql, sql};
 
 #[derive(Debug)]
 pub(crate) struct Job {
     /// With the fence of its latest hand-out.
     pub attempt: AttemptId,
-    pub variant_id: i64,
+    pub need: NeedKey,
     pub predicted_ms: Option<u64>,
     pub recalls: u32,
     pub holder: Option<Holder>,
@@ -58,8 +59,8 @@ impl Job {
     /// `condition` follows `WHERE`.
     pub async fn select(tx: &mut Tx, condition: Sql) -> Result<Vec<Self>, StoreError> {
         let select = sql!(
-            "SELECT run_id, position, fence, variant_id, predicted_ms, recalls, tests,
-                    ties, group_id, fate, worker_id, token_id, host
+            "SELECT run_id, position, fence, variant_id, gpus, memory_mib, predicted_ms, recalls,
+                    tests, ties, group_id, fate, worker_id, token_id, host
              FROM job LEFT JOIN worker ON worker.id = worker_id WHERE"
         );
         tx.all(select.then(condition)).await?.iter().map(Self::from_row).collect()
@@ -74,7 +75,7 @@ impl Job {
         };
         Ok(Self {
             attempt: attempt_id(row)?,
-            variant_id: row.get("variant_id")?,
+            need: NeedKey::from_row(row)?,
             predicted_ms: row.get("predicted_ms")?,
             recalls: row.get("recalls")?,
             holder,

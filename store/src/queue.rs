@@ -7,13 +7,14 @@ use gpulane_model::{Arch, Fate, Need, QueueEntry, RunId, Verdict, WaitCause};
 use crate::books::Books;
 use crate::database::Tx;
 use crate::job::Job;
-use crate::sql::{CHUNK, Sql, json, sql};
+use crate::need::NeedKey;
+use crate::sql::{CHUNK, json, sql};
 use crate::{Store, StoreError, fleet};
 
 struct NeedRow {
-    run: RunId,
-    variant_id: i64,
+    key: NeedKey,
     need: Need,
+    jobs: u32,
     suite: String,
     priority: i32,
     cause: WaitCause,
@@ -26,24 +27,18 @@ impl Store {
     /// The unfinished work of one run or of all, by priority and age.
     pub async fn queue(&self, run: Option<RunId>) -> Result<Vec<QueueEntry>, StoreError> {
         let mut tx = self.read().await?;
-        let count = "SELECT run_id, variant_id, gpus, memory_mib, count(*) AS jobs,
-                count(worker_id) AS assigned
-            FROM job GROUP BY run_id, variant_id, gpus, memory_mib";
-        let mut counts: HashMap<(RunId, i64, u32, u32), (u32, u32)> = HashMap::new();
+        // The range makes either database read only the few jobs that workers hold.
+        let count = "SELECT run_id, variant_id, gpus, memory_mib, count(*) AS jobs FROM job
+            WHERE worker_id BETWEEN (SELECT min(id) FROM worker) AND (SELECT max(id) FROM worker)
+            GROUP BY variant_id, run_id, gpus, memory_mib";
+        let mut assigned: HashMap<NeedKey, u32> = HashMap::new();
         for row in tx.all(sql!(count)).await? {
-            let key = (
-                row.get("run_id")?,
-                row.get("variant_id")?,
-                row.get("gpus")?,
-                row.get("memory_mib")?,
-            );
-            counts.insert(key, (row.get("jobs")?, row.get("assigned")?));
+            assigned.insert(NeedKey::from_row(&row)?, row.get("jobs")?);
         }
         let mut top_priority: HashMap<Arch, i32> = HashMap::new();
         let mut entries = Vec::new();
-        for mut row in needs(&mut tx).await? {
-            let key = (row.run, row.variant_id, row.need.gpus, row.need.memory_mib);
-            let Some(&(jobs, assigned)) = counts.get(&key) else { continue };
+        for mut row in needs(&mut tx).await?.into_iter().filter(|row| row.jobs > 0) {
+            let assigned = assigned.get(&row.key).copied().unwrap_or(0);
             if !row.cause.is_stuck()
                 && *top_priority.entry(row.need.arch).or_insert(row.priority) > row.priority
             {
@@ -51,11 +46,11 @@ impl Store {
                 row.reason = row.cause.explain(row.need, &[]);
             }
             entries.push(QueueEntry {
-                run: row.run,
+                run: row.key.run,
                 suite: row.suite,
                 priority: row.priority,
                 need: row.need,
-                waiting: jobs - assigned,
+                waiting: row.jobs - assigned,
                 assigned,
                 cause: row.cause,
                 reason: row.reason,
@@ -79,7 +74,7 @@ impl Store {
                 let mut tx = self.write().await?;
                 tx.run(
                     sql!("UPDATE need SET stuck_since_ms = ? WHERE", stuck_since_ms)
-                        .then(row.key()),
+                        .then(row.key.rows()),
                 )
                 .await?;
                 tx.commit().await?;
@@ -93,16 +88,18 @@ impl Store {
 
     async fn give_up(&self, row: &NeedRow) -> Result<bool, StoreError> {
         let mut tx = self.write().await?;
-        let mut books = Books::open(&mut tx, vec![row.run]).await?;
+        let mut books = Books::open(&mut tx, vec![row.key.run]).await?;
         let reason = format!("gave up after {}s: {}", row.wait_ms as f64 / 1000.0, row.reason);
         // A job behind a gate is decided in its turn, so that the jobs after it stay in order.
         let fate = json(&Fate { verdict: Verdict::Errored, reason: reason.clone() });
         let update =
             sql!("UPDATE job SET fate = ? WHERE closed_gates > 0 AND fate IS NULL AND", fate);
-        tx.run(update.then(row.key())).await?;
+        tx.run(update.then(row.key.rows())).await?;
         loop {
-            let waiting =
-                row.key().then(sql!("AND worker_id IS NULL AND closed_gates = 0 LIMIT ?", CHUNK));
+            let waiting = row
+                .key
+                .rows()
+                .then(sql!("AND worker_id IS NULL AND closed_gates = 0 LIMIT ?", CHUNK));
             let jobs = Job::select(&mut tx, waiting).await?;
             if jobs.is_empty() {
                 break;
@@ -111,23 +108,9 @@ impl Store {
             books.flush(&mut tx).await?;
         }
         let effects = books.close(&mut tx).await?;
-        if tx
-            .optional(sql!("SELECT position FROM job WHERE").then(row.key()).then(sql!("LIMIT 1")))
-            .await?
-            .is_none()
-        {
-            tx.run(sql!("DELETE FROM need WHERE").then(row.key())).await?;
-        }
+        tx.run(sql!("DELETE FROM need WHERE jobs = 0 AND").then(row.key.rows())).await?;
         tx.commit().await?;
         Ok(effects.has_verdicts)
-    }
-}
-
-impl NeedRow {
-    /// Selects this row, or its jobs.
-    fn key(&self) -> Sql {
-        let key = "run_id = ? AND variant_id = ? AND gpus = ? AND memory_mib = ?";
-        sql!(key, self.run, self.variant_id, self.need.gpus, self.need.memory_mib)
     }
 }
 
@@ -153,9 +136,9 @@ async fn needs(tx: &mut Tx) -> Result<Vec<NeedRow>, StoreError> {
         let cause = WaitCause::of(need, &labels, simulated, &workers);
         let note = row.get::<Option<String>>("note")?.map(|note| format!("; {note}"));
         needs.push(NeedRow {
-            run: row.get("run_id")?,
-            variant_id: row.get("variant_id")?,
+            key: NeedKey::from_row(&row)?,
             need,
+            jobs: row.get("jobs")?,
             suite: row.get("suite")?,
             priority: row.get("priority")?,
             cause,

@@ -22,13 +22,16 @@ impl Store {
         let mut tx = self.read().await?;
         let suite = suite_of(&mut tx, run).await?;
         let limit = page_size(filter.limit);
+        // A sum hides the primary key from the planner, which would read the whole run in its order.
+        let sequence = if filter.test.is_some() { "sequence + 0" } else { "sequence" };
         let mut select = sql!(
             "SELECT sequence, test_id, variant_id, name, arch, verdict, reason FROM verdict
              JOIN test ON test.id = test_id JOIN variant ON variant.id = variant_id
-             WHERE run_id = ? AND sequence > ?",
+             WHERE run_id = ? AND",
             run,
-            filter.after.unwrap_or(0),
         )
+        .then(sql!(sequence))
+        .then(sql!("> ?", filter.after.unwrap_or(0)))
         .then_if("AND arch = ?", filter.arch)
         .then_if("AND verdict = ?", filter.verdict)
         .then_if(
@@ -42,7 +45,8 @@ impl Store {
             let verdicts = Verdict::ALL.iter().copied().filter(|v| v.blocks() == blocking);
             select = select.then(sql!("AND verdict IN").list(verdicts));
         }
-        let rows = tx.all(select.then(sql!("ORDER BY sequence LIMIT ?", limit + 1))).await?;
+        let order = sql!("ORDER BY").then(sql!(sequence)).then(sql!("LIMIT ?", limit + 1));
+        let rows = tx.all(select.then(order)).await?;
 
         let test_ids =
             rows.iter().map(|row| row.get("test_id")).collect::<Result<Vec<i64>, _>>()?;

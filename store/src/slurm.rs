@@ -1,10 +1,11 @@
 //! The Slurm jobs that servers have asked for. Each is written down before it is submitted, so that
 //! neither a restart nor a second server can exceed a pool's limit.
 
-use gpulane_model::{Need, Role, RunId, TokenId};
+use gpulane_model::{Need, Role, TokenId};
 
 use crate::database::Tx;
-use crate::sql::{Sql, sql};
+use crate::need::NeedKey;
+use crate::sql::sql;
 use crate::{Store, StoreError, tokens};
 
 const LONGEST_PAUSE_MS: u64 = 600_000;
@@ -50,16 +51,8 @@ pub struct Want {
     pub ready_jobs: u32,
     /// No connected worker will take them.
     pub is_stuck: bool,
-    run: RunId,
-    variant_id: i64,
+    key: NeedKey,
     note: Option<String>,
-}
-
-impl Want {
-    fn key(&self) -> Sql {
-        let key = "run_id = ? AND variant_id = ? AND gpus = ? AND memory_mib = ?";
-        sql!(key, self.run, self.variant_id, self.need.gpus, self.need.memory_mib)
-    }
 }
 
 impl Store {
@@ -80,12 +73,11 @@ impl Store {
                 simulated: row.get::<Option<bool>>("simulated")?.or(real_only),
                 ready_jobs: 0,
                 is_stuck: row.get::<Option<u64>>("stuck_since_ms")?.is_some(),
-                run: row.get("run_id")?,
-                variant_id: row.get("variant_id")?,
+                key: NeedKey::from_row(&row)?,
                 note: row.get("note")?,
             };
             let count = sql!("SELECT count(*) AS jobs FROM (SELECT position FROM job WHERE")
-                .then(want.key())
+                .then(want.key.rows())
                 .then(sql!("AND worker_id IS NULL AND closed_gates = 0 AND home_id IS NULL"))
                 .then(sql!("LIMIT ?) AS ready", MOST_COUNTED));
             want.ready_jobs = tx.one(count).await?.get("jobs")?;
@@ -100,7 +92,7 @@ impl Store {
             return Ok(());
         }
         let mut tx = self.write().await?;
-        tx.run(sql!("UPDATE need SET note = ? WHERE", note).then(want.key())).await?;
+        tx.run(sql!("UPDATE need SET note = ? WHERE", note).then(want.key.rows())).await?;
         tx.commit().await
     }
 

@@ -86,9 +86,11 @@ pub(crate) async fn insert_plan(
     let predicted_ms = insert_jobs(tx, &plan, &ids, &groups, simulated.unwrap_or(true)).await?;
     insert_summaries(tx, &plan, &ids, &predicted_ms).await?;
     if by.owner().is_none() {
-        let needs: BTreeSet<_> = plan.jobs.iter().map(|job| groups.need(job)).collect();
-        let rows = needs.iter().map(|n| values![run, ids.variants[&n.arch], n.gpus, n.memory_mib]);
-        let insert = "INSERT INTO need (run_id, variant_id, gpus, memory_mib) VALUES";
+        let mut needs = BTreeMap::<_, u32>::new();
+        plan.jobs.iter().for_each(|job| *needs.entry(groups.need(job)).or_default() += 1);
+        let rows = (needs.into_iter())
+            .map(|(n, jobs)| values![run, ids.variants[&n.arch], n.gpus, n.memory_mib, jobs]);
+        let insert = "INSERT INTO need (run_id, variant_id, gpus, memory_mib, jobs) VALUES";
         tx.insert(insert, rows.collect(), "").await?;
     }
 

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use crate::machine;
 use crate::scratch::Scratch;
-use crate::service::{Api, Server, passed, work_on};
+use crate::service::{Api, Pace, Server, passed, work_on};
 use crate::table::Table;
 use crate::target::{Bound, Target};
 
@@ -108,17 +108,22 @@ async fn measure(api: &Api, options: &Options) -> Result<(Vec<Timing>, usize)> {
     let live = AtomicI64::new(stored.last().copied().unwrap_or(0));
     for number in stored.len() + 1..=options.runs {
         eprintln!("storing run {number} of {}", options.runs);
-        record(api, options.tests, &live).await?;
+        record(api, options.tests, Pace::FlatOut, &live).await?;
         stored.push(live.load(Ordering::Relaxed));
     }
     let recording = async {
         loop {
-            record(api, options.tests, &live).await?;
+            record(api, options.tests, Pace::Real, &live).await?;
         }
     };
     let browsing = async {
+        while stored.contains(&live.load(Ordering::Relaxed)) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
         let (mut timings, mut old) = (PAGES.map(|_| Timing::default()), stored.iter().cycle());
         for _ in 0..options.requests {
+            // The rounds are spread over the live run's two minutes.
+            tokio::time::sleep(Duration::from_secs(1)).await;
             for (page, timing) in PAGES.iter().zip(&mut timings) {
                 // A stride, since a run is its successor's baseline and would be in the cache.
                 let page = page.replace("OLD", &old.nth(36).expect("it cycles").to_string());
@@ -154,7 +159,7 @@ async fn stored_runs(api: &Api) -> Result<Vec<i64>> {
 }
 
 /// Submits a run, puts its id in `live`, and reports all of its tests.
-async fn record(api: &Api, tests: usize, live: &AtomicI64) -> Result<()> {
+async fn record(api: &Api, tests: usize, pace: Pace, live: &AtomicI64) -> Result<()> {
     let revision = format!("{:040x}", live.load(Ordering::Relaxed));
     let request = tokio::task::spawn_blocking(move || {
         let name = |n| format!("part_{}/group_{}/function_test_{n}", n % 20, n % 500);
@@ -167,7 +172,7 @@ async fn record(api: &Api, tests: usize, live: &AtomicI64) -> Result<()> {
     live.store(id.0, Ordering::Relaxed);
     let mut workers = JoinSet::new();
     for (host, arch) in ARCHS.into_iter().enumerate() {
-        workers.spawn(work_on(api.clone(), host, (arch, GPUS_PER_ARCH), outcome));
+        workers.spawn(work_on(api.clone(), host, (arch, GPUS_PER_ARCH), pace, outcome));
     }
     while let Some(worked) = workers.join_next().await {
         worked??;

@@ -1,5 +1,7 @@
 //! A worker that runs nothing. Its backlog, its messages and its HTTP are real.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use gpulane_model::protocol::{self, CaseReport, Hello, JobReport, SyncReply, Welcome};
 use gpulane_model::{AttemptId, Log, Outcome};
@@ -12,9 +14,16 @@ const TEST_MS: u64 = 50;
 /// A second of work for each GPU. With more between two syncs, real GPUs would soon run dry.
 const TESTS_PER_GPU_AND_SYNC: usize = 20;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    FlatOut,
+    /// Each test takes the time that it reports.
+    Real,
+}
+
 /// Reports a pass for every job, as fast as the server hands them out. Returns its number of syncs.
 pub async fn work_until_dry(api: Api, host: usize, gpus: usize) -> Result<usize> {
-    work_on(api, host, ("sm_90", gpus), |_, test| passed(test)).await
+    work_on(api, host, ("sm_90", gpus), Pace::FlatOut, |_, test| passed(test)).await
 }
 
 /// The same on any architecture, with `outcome` to say how each test went.
@@ -22,6 +31,7 @@ pub async fn work_on(
     api: Api,
     host: usize,
     (arch, gpus): (&str, usize),
+    pace: Pace,
     outcome: fn(AttemptId, String) -> CaseReport,
 ) -> Result<usize> {
     let hello = hello(host, arch, gpus)?;
@@ -44,7 +54,11 @@ pub async fn work_on(
                 cases: job.tests.into_iter().map(|test| outcome(job.attempt, test)).collect(),
             })
         });
-        let reports = reports.collect();
+        let reports: Vec<JobReport> = reports.collect();
+        if pace == Pace::Real {
+            let turns = reports.len().div_ceil(gpus) as u32;
+            tokio::time::sleep(Duration::from_millis(TEST_MS) * turns).await;
+        }
         let request = backlog.request(reports);
         let reply: SyncReply = api.post(&path, serde_json::to_vec(&request)?).await?;
         syncs += 1;

@@ -8,6 +8,6 @@ mod timed_host;
 
 pub use api::Api;
 pub use delay::delaying_proxy;
-pub use load::{passed, work_on, work_until_dry};
+pub use load::{Pace, passed, work_on, work_until_dry};
 pub use server::Server;
 pub use timed_host::{TEST_TIME, Tally, work_in_real_time};

@@ -160,7 +160,9 @@ async fn losing_a_worker_restarts_its_group(rig: Rig) {
     first.start(&job).await;
     assert_eq!(rig.watch(2 * LEASE_MS, &mut [&mut second, &mut third]).await, ["1"]);
 
+    assert_eq!(rig.store.queue(None).await.unwrap()[0].waiting, 4, "two of them are replays");
     pass(&mut second, "build").await;
+    assert_eq!(rig.store.queue(None).await.unwrap()[0].waiting, 3);
     rig.store.goodbye(&second.by, second.id).await.unwrap();
     assert_eq!(batches(&mut third, |_| Outcome::Passed).await, ["build", "up", "b", "down"]);
     let story = [

@@ -118,7 +118,8 @@ async fn old_build_logs_and_workers_revoked_tokens_go_too(rig: Rig) {
     }
     assert_eq!(prune(&rig).await, runs[..1]);
     let names: Vec<_> = rig.store.tokens().await.unwrap().into_iter().map(|t| t.name).collect();
-    assert_eq!(names, ["old admin", "old valid", "recent worker", "recent admin", "recent valid"]);
+    let kept = ["ci", "old admin", "old valid", "recent worker", "recent admin", "recent valid"];
+    assert_eq!(names, kept);
     for (build, is_pruned) in [(1, true), (2, false)] {
         let log = rig.store.build_log(BuildId(build)).await.unwrap().unwrap().0;
         assert!(!log.is_empty());
