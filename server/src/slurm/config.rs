@@ -7,6 +7,17 @@ use gpulane_model::{Arch, Card, Span};
 use gpulane_store::Want;
 use serde::Deserialize;
 
+/// Options of `sbatch` that gpulane's own would silently override: long, short, and what to do.
+const OWN_OPTIONS: [(&str, Option<&str>, &str); 7] = [
+    ("--time", Some("-t"), "set `time_limit`"),
+    ("--gres", None, "set `gres`"),
+    ("--output", Some("-o"), "set `log_dir`"),
+    ("--job-name", Some("-J"), "a job is named after its pool"),
+    ("--nodes", Some("-N"), "a job has one node"),
+    ("--ntasks", Some("-n"), "a job has one task"),
+    ("--requeue", None, "the server submits a new job"),
+];
+
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
 pub struct SlurmConfigError {
@@ -102,6 +113,13 @@ impl Pool {
             (1..=1024).contains(&self.gpus()),
             "`gres` must ask for a number of GPUs, as in gpu:2 or gpu:h100:2",
         )?;
+        for option in &self.sbatch_options {
+            let name = option.trim().split(['=', ' ']).next().unwrap_or_default();
+            for (long, short, advice) in OWN_OPTIONS {
+                let is_own = name == long || short.is_some_and(|short| name.starts_with(short));
+                ensure(!is_own, &format!("take `{option}` out of `sbatch_options`; {advice}"))?;
+            }
+        }
         ensure(self.time_limit >= Span::from_secs(120), "`time_limit` must be at least 2m")?;
         ensure(self.idle_exit >= Span::from_secs(1), "`idle_exit` must be at least 1s")
     }
@@ -136,6 +154,15 @@ mod tests {
     fn a_file_from_windows_reads_the_same() {
         let text = format!("\u{feff}{HEAD}{POOL}").replace('\n', "\r\n");
         assert_eq!(SlurmConfig::parse(&text).unwrap().pools[0].gpus(), 4);
+    }
+
+    #[test]
+    fn an_option_that_would_be_overridden_is_refused() {
+        let with = |options| SlurmConfig::parse(&format!("{HEAD}{POOL}sbatch_options = {options}"));
+        for options in ["['--time=8:00:00']", "['--time', '480']", "['-t480']"] {
+            assert!(with(options).unwrap_err().contains("set `time_limit`"), "{options}");
+        }
+        assert!(with("['--gres-flags=enforce-binding', '--nice', '-p', 'gpu']").is_ok());
     }
 
     #[test]
