@@ -11,7 +11,6 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 
 type Labels = Vec<(&'static str, String)>;
@@ -52,7 +51,9 @@ impl Metrics {
         ours.register("http_requests", "Requests answered", self.requests.clone());
         let help = "Time until the answer began";
         ours.register("http_request_duration_seconds", help, self.durations.clone());
-        ours.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        // A gauge, since readers of Prometheus's older format refuse a page with an `info` type.
+        let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
+        add::<Gauges>(ours, "build_info", "The release").get_or_create(&version).set(1);
         add_process(&mut all);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &all)

@@ -89,6 +89,12 @@ fn prometheus_can_read_the_metrics() {
     let mut promtool = lab.program("promtool");
     promtool.args(["tsdb", "create-blocks-from", "openmetrics", "metrics", "blocks"]);
     Running::start(&mut promtool).finish().expect(0).says("NUM SERIES");
+
+    // As the older format, in which 3 is for style: it takes a counter's `_total` for no counter.
+    let mut promtool = lab.write("plain", scrape(&server)).program("promtool");
+    promtool.args(["check", "metrics"]).stdin(std::fs::File::open(lab.path("plain")).unwrap());
+    let ran = Running::start(&mut promtool).finish();
+    assert!(matches!(ran.code, Some(0 | 3)), "{ran:?}");
 }
 
 #[test]
