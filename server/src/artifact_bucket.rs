@@ -46,6 +46,8 @@ pub enum BucketError {
     NoKeys,
     #[error("the S3 endpoint is plain HTTP; set AWS_ALLOW_HTTP=true to accept that")]
     PlainHttp,
+    #[error("the S3 endpoint must be a URL, such as https://s3.example.com")]
+    NoUrl,
     #[error("{0}")]
     Unusable(String),
 }
@@ -66,11 +68,17 @@ impl Bucket {
         let variable = |name: &str| settings.variables.get(name).filter(|value| !value.is_empty());
         let has = |names: [&str; 2]| names.into_iter().all(|name| variable(name).is_some());
         let endpoint = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"].map(variable);
-        let is_plain = endpoint.iter().flatten().next().is_some_and(|url| url.starts_with("http:"));
+        let endpoint = endpoint.iter().flatten().next().map(|url| url.to_lowercase());
+        let is_plain = endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
+        // The words that the client takes for true.
+        let may_be_plain = variable("AWS_ALLOW_HTTP")
+            .is_some_and(|word| ["true", "1", "yes", "y", "on"].contains(&&*word.to_lowercase()));
         if bucket.is_empty() {
             return Err(BucketError::NoBucket);
-        } else if is_plain && variable("AWS_ALLOW_HTTP").is_none() {
+        } else if is_plain && !may_be_plain {
             return Err(BucketError::PlainHttp);
+        } else if !is_plain && endpoint.is_some_and(|url| !url.starts_with("https://")) {
+            return Err(BucketError::NoUrl);
         }
         // With neither, the client would turn to a metadata service by itself.
         if !has(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])

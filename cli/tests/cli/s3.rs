@@ -146,6 +146,18 @@ fn without_keys_no_metadata_service_is_asked() {
 }
 
 #[test]
+fn an_endpoint_that_the_client_would_refuse_is_explained() {
+    let (lab, stand_in) = (Lab::new(""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = stand_in.local_addr().unwrap();
+    let mut serve = lab.command("serve --no-worker --listen 127.0.0.1:0 --artifacts s3://bucket");
+    serve.env("AWS_ACCESS_KEY_ID", "tester").env("AWS_SECRET_ACCESS_KEY", SECRET);
+    serve.env("AWS_ENDPOINT_URL", address.to_string());
+    Running::start(&mut serve).finish().expect(2).says("must be a URL");
+    serve.env("AWS_ENDPOINT_URL", format!("http://{address}")).env("AWS_ALLOW_HTTP", "false");
+    Running::start(&mut serve).finish().expect(2).says("AWS_ALLOW_HTTP=true");
+}
+
+#[test]
 fn the_databases_password_does_not_reach_the_servers_own_tests() {
     let lab = Lab::new("sm_90");
     let mut command = lab.command("serve --listen 127.0.0.1:0");
