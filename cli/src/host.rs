@@ -38,7 +38,8 @@ impl Host {
         let unavailable =
             self.visible.unavailable.iter().map(|gpu| format!("{}: {}", gpu.id, gpu.reason));
         let reasons = self.visible.notes.iter().cloned().chain(unavailable);
-        let reasons: String = reasons.map(|reason| format!("\n  {reason}")).collect();
+        // Without the dash, `AMD: … (…)` would be quoted for looking like a result of lit's.
+        let reasons: String = reasons.map(|reason| format!("\n  - {reason}")).collect();
         let advice = if self.simulated {
             ""
         } else {

@@ -81,3 +81,12 @@ fn a_full_disk_is_a_clear_error_and_loses_no_stored_result() {
     assert_eq!(second["status"], "incomplete");
     assert!(verdicts(&second).contains(&"true passed passed".to_owned()));
 }
+
+#[test]
+fn a_host_without_a_gpu_lists_the_reasons_unquoted() {
+    let lab = Lab::new("");
+    let mut run = lab.suite("", &[("t", "true", "")]).command("run");
+    run.env("CUDA_VISIBLE_DEVICES", "").env("ROCR_VISIBLE_DEVICES", "");
+    let ran = Running::start(&mut run).finish();
+    assert!(!ran.expect(3).says("--simulate").stderr.contains("\n|"));
+}
