@@ -162,13 +162,16 @@ impl Settings {
     }
 
     /// For commands to which an empty store, made from a mistyped path, would look like success.
-    pub fn require_store(&self) -> Result<()> {
-        match self.location()? {
-            Location::Sqlite(path) if !path.exists() => {
-                Err(BadInput(format!("there is no database at {}", path.display())).into())
-            }
-            _ => Ok(()),
+    pub async fn require_store(&self) -> Result<()> {
+        let (location, name) = (self.location()?, self.store_name()?);
+        if location.has_store().await.with_context(|| format!("cannot open {name}"))? {
+            return Ok(());
         }
+        let message = match location {
+            Location::Sqlite(_) => format!("there is no database at {name}"),
+            Location::Postgres(_) => "gpulane has never used that PostgreSQL database".to_owned(),
+        };
+        Err(BadInput(message).into())
     }
 
     pub async fn open_store(&self) -> Result<Store> {

@@ -57,6 +57,9 @@ impl ArtifactSettings {
             (Some((scheme, _)), _) => {
                 return Err(refuse(format!("give a folder or s3://…, not {scheme}://…")).into());
             }
+            (None, Some(text)) if text.to_lowercase().starts_with("s3:") => {
+                return Err(refuse("write a bucket as s3://BUCKET/PREFIX".into()).into());
+            }
             (None, Some(folder)) => ArtifactStore::new(std::path::absolute(folder)?),
             (None, None) => ArtifactStore::new(data_dir()?.join("artifacts")),
         })

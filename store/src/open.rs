@@ -26,6 +26,9 @@ impl FromStr for Location {
 
     fn from_str(text: &str) -> Result<Self, StoreError> {
         match text.split_once("://").map(|(scheme, rest)| (scheme.to_lowercase(), rest)) {
+            None if let Some(start) = meant_for_postgres(text) => {
+                Err(StoreError::UnknownLocation(format!("{start}…")))
+            }
             None => Ok(Self::Sqlite(text.strip_prefix("sqlite:").unwrap_or(text).into())),
             Some((scheme, path)) if scheme == "sqlite" => Ok(Self::Sqlite(path.into())),
             Some((scheme, _)) if scheme == "postgres" || scheme == "postgresql" => {
@@ -33,6 +36,27 @@ impl FromStr for Location {
             }
             // Only the scheme is shown: the rest may hold a password.
             Some((scheme, _)) => Err(StoreError::UnknownLocation(format!("{scheme}://…"))),
+        }
+    }
+}
+
+/// How a mistyped URL or a string of libpq's keywords starts. Neither should become a file's name.
+fn meant_for_postgres(text: &str) -> Option<&'static str> {
+    let starts =
+        ["postgres:", "postgresql:", "host=", "hostaddr=", "port=", "dbname=", "user=", "service="];
+    starts.into_iter().find(|start| text.to_lowercase().starts_with(start))
+}
+
+impl Location {
+    /// Whether a store is there already. Opening would make one.
+    pub async fn has_store(&self) -> Result<bool, StoreError> {
+        match self {
+            Self::Sqlite(path) => Ok(path.exists()),
+            Self::Postgres(options) => {
+                let mut connection = options.clone().disable_statement_logging().connect().await?;
+                let select = "SELECT to_regclass('run_input') IS NOT NULL";
+                Ok(sqlx::query_scalar(select).fetch_one(&mut connection).await?)
+            }
         }
     }
 }

@@ -27,7 +27,7 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
         return Err(BadInput(format!("{} is in use; name a new folder", folder.display())).into());
     }
     let artifacts = settings.artifacts()?;
-    settings.require_store()?;
+    settings.require_store().await?;
     let store = local_run::open(settings).await?.store().clone();
     fs::create_dir_all(&folder).with_context(cannot)?;
     // Logs can hold secrets.

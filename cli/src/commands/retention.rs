@@ -46,7 +46,7 @@ fn kept(text: &str) -> Result<Kept, String> {
 
 pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     settings.refuse_server()?;
-    settings.require_store()?;
+    settings.require_store().await?;
     let store = settings.open_store().await?;
     let before = store.retention().await?.policy;
     let policy = Retention {

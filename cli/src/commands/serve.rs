@@ -93,19 +93,20 @@ pub async fn execute(args: Args, mut config: Config, settings: &Settings) -> Res
     let host = uses_gpus.then(|| Host::discover(settings)).transpose()?;
     let listener = Listener::bind(args.listen, tls).await?;
     let data_dir = settings.data_dir()?;
+    let artifacts = settings.artifacts()?;
     let store = local_run::open(settings).await?.store().clone();
+    let pruner = Pruner { store: store.clone(), artifacts: artifacts.clone() };
+    // Before the first token, after which the store could no longer be restored into.
+    pruner.sign_in().await?;
     let admin = ensure_admin_token(&store, &data_dir).await?;
     let _announcement = Announcement::make(&data_dir, listener.address)?;
     let coordinator = Coordinator::new(store, args.lease.duration());
-    let artifacts = settings.artifacts()?;
     config.public_url.get_or_insert_with(|| listener.url());
     let bot = Bot::new(coordinator.clone(), config);
     bot.adopt_schedules().await?;
     let source = (!args.no_worker).then(|| Source::Here(coordinator.clone(), artifacts.clone()));
     let building = args.worker.build(source, settings)?;
     let service = Service::new(bot.clone(), artifacts.clone(), args.public_read);
-    let pruner = Pruner { store: coordinator.store().clone(), artifacts: artifacts.clone() };
-    pruner.sign_in().await?;
     let mut interrupts = Interrupts::catch()?;
     tracing::info!("listening on {0} (the API is described at {0}/api/docs)", listener.url());
     // Anywhere else, the link would stay in a log.

@@ -61,6 +61,38 @@ fn a_damaged_or_absent_backup_fills_nothing() {
 }
 
 #[test]
+fn a_server_that_could_not_start_leaves_its_store_fit_to_restore_into() {
+    let lab = lab_with_a_run();
+    let serve = "serve --no-worker --listen 127.0.0.1:0 --data-dir new --artifacts file/below";
+    lab.write("file", "").gpulane(serve).expect(3).says("cannot use the artifact store");
+    lab.gpulane("restore data --data-dir new").expect(0);
+    assert_has_the_run(&lab, "--data-dir new");
+}
+
+#[test]
+fn a_mistyped_url_does_not_become_a_file() {
+    let lab = Lab::new("sm_90");
+    lab.suite("", &[("t", "true", "")]);
+    for url in ["postgres:/me:hunter2@db", "'host=db password=hunter2'", "dbname=gpulane"] {
+        let ran = lab.gpulane(&format!("run --database {url}"));
+        assert!(!ran.expect(2).says("use postgres://").stderr.contains("hunter2"));
+    }
+    lab.gpulane("run --artifacts s3:/bucket").expect(2).says("s3://BUCKET");
+    lab.gpulane("run --database ./host=a.db --artifacts ./s3:").expect(0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_wrong_postgres_database_is_neither_backed_up_nor_changed() {
+    let (lab, database) = (Lab::new(""), TestDatabase::postgres());
+    for command in ["backup copy", "retention --logs forever"] {
+        let ran = lab.gpulane(&format!("{command} --database '{}'", database.url()));
+        ran.expect(2).says("gpulane has never used");
+    }
+    assert_eq!(database.number("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"), 0);
+}
+
+#[test]
 fn a_copy_that_misses_the_artifacts_says_so() {
     let lab = Lab::new("sm_90");
     lab.suite("", &[("bad", ATTACH, "")]).run("--artifacts elsewhere", 1);
