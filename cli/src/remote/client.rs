@@ -173,7 +173,8 @@ impl Client {
         let advice = [
             (
                 "CaUsedAsEndEntity",
-                "; make the server's certificate with `basicConstraints=CA:FALSE`",
+                "; make the server's certificate with `basicConstraints=CA:FALSE`, and name it \
+                 with --ca-cert",
             ),
             ("UnknownIssuer", "; name its certificate authority with --ca-cert"),
             ("InvalidContentType", "; should the URL start with http?"),
