@@ -7,7 +7,9 @@ use utoipa::ToSchema;
 
 use super::{Commit, Finding, Schedule, Trail};
 use crate::text_form::word_enum;
-use crate::{Arch, BuildId, RunId};
+use crate::{Arch, BuildId, Run, RunId};
+
+const BRANCH_PREFIX: &str = "bisect/";
 
 word_enum! {
     BisectionState, "bisection state" {
@@ -65,7 +67,25 @@ pub struct Suspect {
     pub finding: Option<Finding>,
 }
 
+impl Run {
+    /// One of the many small runs that a bisection starts.
+    pub fn is_probe(&self) -> bool {
+        let number = self.branch.as_deref().and_then(|name| name.strip_prefix(BRANCH_PREFIX));
+        self.partial && number.is_some_and(|number| number.parse::<u64>().is_ok())
+    }
+}
+
 impl Bisection {
+    /// Of its runs.
+    pub fn branch(&self) -> String {
+        format!("{BRANCH_PREFIX}{}", self.id)
+    }
+
+    /// False for a pull request's.
+    pub fn is_of_the_branch(&self) -> bool {
+        self.git_ref.starts_with("refs/heads/")
+    }
+
     /// What was found, in words. `quote` is given whatever comes from the repository.
     pub fn describe(&self, suspect: &Suspect, quote: impl Fn(&str) -> String) -> String {
         let id = |place: usize| self.commits.get(place).map_or("", |commit| &commit.id);
@@ -86,7 +106,7 @@ impl Bisection {
                 format!("no commit: it is flaky, and both passed and failed at {:.12}", id(commit))
             }
             Some(Finding::FailedBefore) => format!(
-                "no commit: {:.12} now fails too, so look at the driver and the hosts",
+                "no commit: {:.12} now fails too, so look at the driver, the compilers and the hosts",
                 self.good
             ),
             Some(Finding::Untestable { commit }) => {

@@ -51,6 +51,17 @@ pub enum Next {
     Found(Finding),
 }
 
+impl Finding {
+    /// `None` if it blames no commit.
+    pub fn last_good_and_first_bad(self) -> Option<[usize; 2]> {
+        match self {
+            Self::Culprit { commit } => Some([commit - 1, commit]),
+            Self::Among { first, last } => Some([first - 1, last]),
+            Self::Flaky { .. } | Self::FailedBefore | Self::Untestable { .. } => None,
+        }
+    }
+}
+
 impl Trail {
     pub fn at(&mut self, commit: usize) -> &mut Tally {
         self.0.entry(commit).or_default()

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use gpulane_model::nightly::{
-    BisectRequest, Bisection, BisectionState, BuildOrder, BuildOutcome, BuildTarget, Firing, Next,
-    REPEATS, Suspect, Trail, check_commit_id,
+    BisectRequest, Bisection, BisectionState, BuildOrder, BuildOutcome, BuildTarget, Finding,
+    Firing, Next, REPEATS, Suspect, Tally, Trail, check_commit_id,
 };
 use gpulane_model::{
     Change, DiffQuery, Difference, FieldError, ResultFilter, Run, RunId, RunRequest, RunStatus,
@@ -44,6 +44,9 @@ impl Bot {
     ) -> Result<Vec<Bisection>, BisectError> {
         request.good.as_deref().map_or(Ok(()), check_commit_id).map_err(|e| e.in_key("good"))?;
         let impossible = |why: &str| BisectError::Impossible(format!("run {} {why}", run.id));
+        if firing.approved_by.is_some() {
+            return Err(impossible("is of a fork, whose other commits nobody has approved"));
+        }
         let bad = run.revision.clone().filter(|_| run.status.is_finished());
         let bad = bad.ok_or_else(|| impossible("has not ended, or checked nothing out"))?;
         let is_wanted = |test: &&Difference| match (request.tests.is_empty(), test.change) {
@@ -54,8 +57,9 @@ impl Bot {
             (true, Change::StillFailing) => test.known.is_none() && request.good.is_some(),
             _ => false,
         };
-        let mut bisections = Vec::new();
+        let (mut bisections, mut failing) = (Vec::new(), HashSet::new());
         for on in self.store().compare(run, DiffQuery::default()).await?.archs {
+            failing.extend(on.tests.iter().filter(is_wanted).map(|test| test.test.clone()));
             let suspect = |test: &Difference| Suspect {
                 test: test.test.clone(),
                 trail: Trail::default(),
@@ -94,6 +98,11 @@ impl Bot {
                 probes: BTreeMap::new(),
                 suspects,
             });
+        }
+        if let Some(name) = request.tests.iter().find(|name| !failing.contains(*name)) {
+            return Err(FieldError::new(format!("{name:?} does not fail at {bad:.12}"))
+                .in_key("tests")
+                .into());
         }
         match bisections.is_empty() {
             true => Err(impossible("has no such failure with a good revision; name one as `good`")),
@@ -158,7 +167,10 @@ impl Bot {
         }
         let wanted = ask_suspects(it);
         if wanted.is_empty() {
-            it.state = BisectionState::Done;
+            step.builds = rebuild_deciding_ends(it);
+            if step.builds.is_empty() {
+                it.state = BisectionState::Done;
+            }
             return Ok(Some(step));
         }
         for &commit in wanted.keys() {
@@ -226,7 +238,7 @@ impl Bot {
     ) -> Result<(), BisectError> {
         let built = self.built_at(it, commit).await?.map(|built| RunRequest {
             archs: vec![it.arch],
-            branch: Some(format!("bisect/{}", it.id)),
+            branch: Some(it.branch()),
             priority: PRIORITY,
             simulated: Some(it.simulated),
             ..for_schedule(built, &it.schedule)
@@ -292,6 +304,7 @@ fn ask_suspects(it: &mut Bisection) -> Wanted {
         match suspect.trail.next(it.commits.len() - 1) {
             Next::Found(finding) => suspect.finding = Some(finding),
             Next::Try(commits) => {
+                suspect.finding = None;
                 for (commit, times) in commits {
                     wanted.entry(commit).or_default().push((place, times));
                 }
@@ -301,9 +314,34 @@ fn ask_suspects(it: &mut Bisection) -> Wanted {
     wanted
 }
 
+/// The ends were built earlier than the commits between, perhaps by another compiler, which would
+/// put the blame on the commit at the edge. So a finding that rests on one is tried on a new build.
+fn rebuild_deciding_ends(it: &mut Bisection) -> Vec<(usize, BuildOrder)> {
+    let mut builds = Vec::new();
+    for end in [0, it.commits.len() - 1] {
+        if run_at(it, end).is_none() {
+            continue;
+        }
+        let mut is_deciding = false;
+        for suspect in &mut it.suspects {
+            let sides = suspect.finding.and_then(Finding::last_good_and_first_bad);
+            if sides.is_some_and(|sides| sides.contains(&end)) {
+                *suspect.trail.at(end) = Tally::default();
+                is_deciding = true;
+            }
+        }
+        if is_deciding {
+            builds.push((end, order(it, BuildTarget::Commit { id: it.commits[end].id.clone() })));
+        }
+    }
+    ask_suspects(it);
+    builds
+}
+
 /// The schedule's run whose build serves for an end of the range.
 fn run_at(it: &Bisection, commit: usize) -> Option<RunId> {
     match commit {
+        _ if it.builds.contains_key(&commit) => None,
         0 => it.good_run,
         _ => (commit == it.commits.len() - 1).then_some(it.run),
     }

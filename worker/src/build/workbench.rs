@@ -72,7 +72,10 @@ impl Workbench {
                 return Ok(Err(BuildOutcome::Unchanged { revision: tip }));
             }
             BuildTarget::History { good, bad } => {
-                return Ok(Err(BuildOutcome::History { commits: clone.history(good, bad).await? }));
+                return Ok(Err(match clone.history(good, bad).await {
+                    Ok(commits) => BuildOutcome::History { commits },
+                    Err(reason) => BuildOutcome::Errored { reason },
+                }));
             }
             BuildTarget::Tip { .. } => tip,
             BuildTarget::Commit { id } => id.clone(),
