@@ -35,6 +35,8 @@ pub struct Heard {
     pub events: Vec<Value>,
     pub mails: Vec<String>,
     pub is_down: bool,
+    /// The pull request takes no comment.
+    pub is_locked: bool,
     /// GitHub's next write hits a secondary rate limit.
     pub limits_next: bool,
     limited_until: Option<Instant>,
@@ -116,6 +118,9 @@ impl Heard {
             }
             ("GET", ["issues", "7", "comments"]) => return page(self.comments.iter(), query),
             ("POST", ["issues"]) => add(&mut self.issues, body, "bot"),
+            ("POST", ["issues", "7", "comments"]) if self.is_locked => {
+                return (StatusCode::FORBIDDEN, "issue is locked").into_response();
+            }
             ("POST", ["issues", "7", "comments"]) => add(&mut self.comments, body, "bot"),
             ("PATCH", ["issues", "comments", id]) => change(&mut self.comments, id, body),
             ("PATCH", ["issues", number]) => change(&mut self.issues, number, body),
@@ -128,6 +133,10 @@ impl Heard {
         let key = (commit.to_owned(), body["name"].as_str().unwrap().to_owned());
         let state = body["state"].as_str().unwrap();
         assert!(["pending", "running", "success", "failed", "canceled"].contains(&state));
+        // No commit here is on a branch that GitLab could find by itself.
+        if body["ref"].is_null() {
+            return (StatusCode::NOT_FOUND, "404 References for commit Not Found").into_response();
+        }
         let is_repeat = self.gitlab_statuses.get(&key).is_some_and(|old| old["state"] == state);
         if is_repeat && matches!(state, "pending" | "running") {
             return (StatusCode::BAD_REQUEST, "Cannot transition status via :enqueue")
@@ -219,7 +228,10 @@ fn take_mail(mut stream: TcpStream, heard: &Mutex<Heard>) -> std::io::Result<()>
     stream.write_all(b"220 stand-in\r\n")?;
     let mut lines = BufReader::new(stream.try_clone()?).lines().map_while(Result::ok);
     while let Some(line) = lines.next() {
-        if line == "DATA" {
+        if line.starts_with("RCPT TO:<gone@") {
+            stream.write_all(b"550 no such user\r\n")?;
+            continue;
+        } else if line == "DATA" {
             stream.write_all(b"354 go on\r\n")?;
             let mail: Vec<String> = lines.by_ref().take_while(|line| line != ".").collect();
             assert!(mail.iter().all(|line| line.len() <= 998));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::letter::{IssueAction, Letter, State, Status};
 use super::story::Story;
-use super::wording::{Markup, bisection_body, bisection_title};
+use super::wording::{Markup, bisection_body, bisection_title, simulated_note};
 use crate::Bot;
 use crate::config::{Email, Receiver, Slack, Webhook};
 
@@ -24,9 +24,9 @@ impl Bot {
         };
         let mut messages = Vec::new();
         for receiver in self.config.receivers_of(&firing.schedule.name) {
-            let status =
-                |arch: &Arch| self.status(receiver, firing, Some(*arch), state, description);
-            messages.extend(archs.iter().filter_map(status));
+            let whole = has_overall_status(firing).then_some(None);
+            let status = |arch| self.status(receiver, firing, arch, state, description);
+            messages.extend(archs.iter().copied().map(Some).chain(whole).filter_map(status));
             if firing.state == FiringState::AwaitingApproval {
                 let text = format!(
                     "This commit is from a fork. To test it on GPUs, a maintainer can review it and \
@@ -59,10 +59,13 @@ impl Bot {
             && (has_recovered || story.archs.iter().any(|on| on.has_news));
         let mut messages = Vec::new();
         for receiver in receivers {
-            for on in &story.archs {
-                let simulated = if story.run.simulated { " (simulated GPUs)" } else { "" };
-                let description = format!("{}{simulated}", on.summary);
+            for on in story.archs.iter().filter(|on| on.arch.is_some()) {
+                let description = format!("{}{}", on.summary, simulated_note(story.run.simulated));
                 messages.extend(self.status(receiver, firing, on.arch, on.state, &description));
+            }
+            if has_overall_status(firing) {
+                let (state, headline) = story.headline();
+                messages.extend(self.status(receiver, firing, None, state, &headline));
             }
             messages.extend(comment(receiver, firing, &story.body(Markup::Markdown)));
             if is_latest {
@@ -85,6 +88,9 @@ impl Bot {
         &self,
         it: &Bisection,
     ) -> Result<Vec<Message>, StoreError> {
+        if !it.is_of_the_branch() {
+            return Ok(Vec::new());
+        }
         let (link, mut messages) = (self.link(&format!("/runs/{}", it.run)), Vec::new());
         let mut story = None;
         if let Some(last) = self.last_done(&it.schedule.name).await?
@@ -163,6 +169,7 @@ impl Bot {
         let status = Status {
             revision: firing.revision.clone()?,
             branch: firing.pull_request.is_none().then(|| firing.branch()),
+            git_ref: firing.git_ref.clone(),
             context: format!("gpulane/{}{arch}", firing.schedule.name),
             state,
             description: description.to_owned(),
@@ -172,6 +179,11 @@ impl Bot {
         let summary = format!("{} at {:.12}: {description}", status.context, status.revision);
         Some(Letter::Status(status).to(receiver, &summary))
     }
+}
+
+/// Until its build has ended, such a firing has no architecture to put a status on.
+fn has_overall_status(firing: &Firing) -> bool {
+    firing.schedule.recipe().archs.is_empty()
 }
 
 fn hears_all(receiver: Receiver) -> bool {

@@ -58,7 +58,8 @@ impl Bot {
             }
         };
         let error = error.map(|why| fit_to_show(&why, receiver));
-        if let Some(why) = error.as_ref().filter(|_| parcel.attempt == 1) {
+        let is_news = parcel.attempt == 1 || state == DeliveryState::Refused;
+        if let Some(why) = error.as_ref().filter(|_| is_news) {
             tracing::warn!("cannot deliver message {} to {}: {why}", parcel.id, receiver.name());
         }
         self.store().settle_parcel(&parcel, state, error, pause.as_millis() as u64).await

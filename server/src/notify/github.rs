@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::letter::{IssueAction, Letter, SendError, State, Status};
-use super::web_request::{self, exchange};
+use super::web_request::{self, Answer, exchange};
 use crate::config::Forge;
 
 const DESCRIPTION_CHARACTERS: usize = 140;
@@ -72,6 +72,21 @@ pub(super) async fn send(forge: &Forge, letter: Letter) -> Result<(), SendError>
     }
 }
 
+/// A locked conversation, or a token that is only for statuses, must not hold up all that follows.
+async fn about_posts(request: RequestBuilder) -> Result<Answer, SendError> {
+    let answer = exchange(request).await?;
+    if is_forbidden(&answer) {
+        Err(SendError::Refused(answer.complaint()))
+    } else {
+        answer.accepted()
+    }
+}
+
+/// A rate limit has the same status.
+fn is_forbidden(answer: &Answer) -> bool {
+    answer.status == StatusCode::FORBIDDEN && answer.asked_pause().is_none()
+}
+
 impl Github<'_> {
     async fn set_status(&self, status: Status) -> Result<(), SendError> {
         let state = match status.state {
@@ -84,13 +99,14 @@ impl Github<'_> {
         let body = json!({
             "state": state, "context": status.context, "description": description, "target_url": status.link,
         });
-        self.write(Method::POST, &format!("statuses/{}", status.revision), body).await
+        let request = self.in_repository(Method::POST, &format!("statuses/{}", status.revision));
+        web_request::send(request.json(&body)).await.map(drop)
     }
 
     /// `None` for an app's token, which may not ask.
     async fn own_login(&self) -> Result<Option<String>, SendError> {
         let answer = exchange(self.request(Method::GET, "user")).await?;
-        if answer.status == StatusCode::FORBIDDEN && answer.asked_pause().is_none() {
+        if is_forbidden(&answer) {
             return Ok(None);
         }
         Ok(Some(answer.accepted()?.json::<User>()?.login))
@@ -108,8 +124,7 @@ impl Github<'_> {
         let creator = login.as_ref().filter(|_| list == "issues");
         for page in 1..=MOST_PAGES {
             let request = self.in_repository(Method::GET, list).query(&[("creator", creator)]);
-            let answer =
-                web_request::send(request.query(&[("per_page", 100), ("page", page)])).await?;
+            let answer = about_posts(request.query(&[("per_page", 100), ("page", page)])).await?;
             let links = answer.headers.get(LINK).and_then(|value| value.to_str().ok());
             let found = answer.json::<Vec<Post>>()?.into_iter().find(is_ours);
             if found.is_some() || !links.is_some_and(|links| links.contains("rel=\"next\"")) {
@@ -120,7 +135,7 @@ impl Github<'_> {
     }
 
     async fn write(&self, method: Method, path: &str, body: Value) -> Result<(), SendError> {
-        web_request::send(self.in_repository(method, path).json(&body)).await.map(drop)
+        about_posts(self.in_repository(method, path).json(&body)).await.map(drop)
     }
 
     fn in_repository(&self, method: Method, path: &str) -> RequestBuilder {

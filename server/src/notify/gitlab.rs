@@ -1,7 +1,7 @@
 //! GitLab's commit statuses.
 
 use reqwest::StatusCode;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::letter::{SendError, State, Status};
 use super::web_request;
@@ -27,8 +27,16 @@ pub(super) async fn send(forge: &Forge, status: Status) -> Result<(), SendError>
     let (api, project) =
         (forge.api_url.trim_end_matches('/'), forge.repository.replace('/', "%2F"));
     let url = format!("{api}/projects/{project}/statuses/{}", status.revision);
-    let request = web_request::client(api)?.post(url).bearer_auth(forge.token.expose());
-    let answer = web_request::exchange(request.json(&body)).await?;
+    let client = web_request::client(api)?;
+    let post = |body: &Value| {
+        web_request::exchange(client.post(&url).bearer_auth(forge.token.expose()).json(body))
+    };
+    let mut answer = post(&body).await?;
+    // Left to itself, GitLab finds a merge request's source branch. A fork's is not in the project.
+    if answer.status == StatusCode::NOT_FOUND && body["ref"].is_null() {
+        body["ref"] = status.git_ref.into();
+        answer = post(&body).await?;
+    }
     // GitLab refuses to make a status pending or running when it already is.
     let is_repeat = matches!(status.state, State::Pending | State::Running)
         && answer.status == StatusCode::BAD_REQUEST

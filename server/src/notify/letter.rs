@@ -35,6 +35,7 @@ pub(super) struct Status {
     pub revision: String,
     /// Null for a pull request, whose branch may be in another repository.
     pub branch: Option<String>,
+    pub git_ref: String,
     pub context: String,
     pub state: State,
     pub description: String,

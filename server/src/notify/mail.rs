@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use gpulane_store::Parcel;
+use lettre::address::Envelope;
 use lettre::message::header::ContentType;
 use lettre::message::{Mailbox, Message};
 use lettre::transport::smtp::authentication::Credentials;
@@ -42,8 +43,30 @@ pub(super) async fn send(
     if let Some((name, password)) = email.username.clone().zip(email.password.as_ref()) {
         transport = transport.credentials(Credentials::new(name, password.expose().to_owned()));
     }
-    let sent = tokio::task::spawn_blocking(move || transport.build().send(&message)).await;
-    match sent.map_err(later)? {
+    let sending = move || send_to_all_that_take_it(&transport.build(), &message);
+    tokio::task::spawn_blocking(sending).await.map_err(later)?
+}
+
+/// One refused address ends the whole exchange, so then each gets a try of its own.
+fn send_to_all_that_take_it(transport: &SmtpTransport, message: &Message) -> Result<(), SendError> {
+    let (all, text) = (message.envelope(), message.formatted());
+    match hand_over(transport, all, &text) {
+        Err(SendError::Refused(_)) if all.to().len() > 1 => {}
+        sent => return sent,
+    }
+    let mut refusals = Vec::new();
+    for address in all.to() {
+        let one = Envelope::new(all.from().cloned(), vec![address.clone()]).map_err(refused)?;
+        match hand_over(transport, &one, &text) {
+            Err(SendError::Refused(why)) => refusals.push(format!("{address}: {why}")),
+            sent => sent?,
+        }
+    }
+    if refusals.is_empty() { Ok(()) } else { Err(refused(refusals.join("; "))) }
+}
+
+fn hand_over(transport: &SmtpTransport, envelope: &Envelope, text: &[u8]) -> Result<(), SendError> {
+    match transport.send_raw(envelope, text) {
         Ok(_) => Ok(()),
         // The codes from 550 are about the message or its addresses; those below, about signing in.
         Err(error) if error.status().is_some_and(|code| u16::from(code) >= 550) => {

@@ -63,6 +63,10 @@ impl Answer {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
+    pub fn complaint(&self) -> String {
+        format!("{}: {}", self.status, self.text())
+    }
+
     pub fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T, SendError> {
         serde_json::from_slice(&self.body)
             .map_err(|_| SendError::Later("the answer is not what its API describes".into(), None))
@@ -70,11 +74,10 @@ impl Answer {
 
     /// A fault in the message is final. One in the token or the service may be mended.
     pub fn accepted(self) -> Result<Self, SendError> {
-        let why = || format!("{}: {}", self.status, self.text());
         match self.status.as_u16() {
             200..=299 => Ok(self),
-            400 | 404 | 410 | 413 | 422 => Err(SendError::Refused(why())),
-            _ => Err(SendError::Later(why(), self.asked_pause())),
+            400 | 404 | 410 | 413 | 422 => Err(SendError::Refused(self.complaint())),
+            _ => Err(SendError::Later(self.complaint(), self.asked_pause())),
         }
     }
 

@@ -1,6 +1,8 @@
 //! Reports in words. Whatever comes from a test or a repository passes through [`Markup::quote`].
 
-use gpulane_model::nightly::{Bisection, Finding};
+use std::collections::BTreeSet;
+
+use gpulane_model::nightly::{Bisection, BisectionState, Finding, Suspect};
 use gpulane_suites::markdown_text;
 
 use super::letter::State;
@@ -24,7 +26,8 @@ impl Markup {
         let mut line: String = visible.take(QUOTED_CHARACTERS).collect();
         line.extend((text.chars().count() > QUOTED_CHARACTERS).then_some('…'));
         match self {
-            Self::Markdown => markdown_text(&line),
+            // Outside a table, the backslash would show.
+            Self::Markdown => markdown_text(&line).replace("\\|", "|"),
             Self::Slack => format!("`{}`", escape_for_slack(&line).replace('`', "'")),
             Self::Plain => format!("\"{line}\""),
         }
@@ -67,6 +70,11 @@ fn escape_for_slack(text: &str) -> String {
 impl Story {
     /// Only the schedule's name, which is plain, and our own words.
     pub fn title(&self) -> String {
+        format!("{}: {}", self.schedule, self.headline().1)
+    }
+
+    /// The most pressing news of any architecture.
+    pub fn headline(&self) -> (State, String) {
         let on = |holds: &dyn Fn(&ArchStory) -> bool| {
             let archs: Vec<_> = self.archs.iter().filter(|on| holds(on)).collect();
             let names: Vec<_> = archs.iter().filter_map(|on| Some(on.arch?.to_string())).collect();
@@ -78,14 +86,14 @@ impl Story {
             (!archs.is_empty()).then_some(names)
         };
         let news = [
-            ("new failures", on(&|on| !on.new_failures.is_empty())),
-            ("the build failed", on(&|on| on.state == State::BuildFailed)),
-            ("incomplete", on(&|on| on.state == State::Incomplete)),
-            ("still failing", on(&|on| on.state == State::Failed)),
+            (State::Failed, "new failures", on(&|on| !on.new_failures.is_empty())),
+            (State::BuildFailed, "the build failed", on(&|on| on.state == State::BuildFailed)),
+            (State::Incomplete, "incomplete", on(&|on| on.state == State::Incomplete)),
+            (State::Failed, "still failing", on(&|on| on.state == State::Failed)),
         ];
-        let first = news.into_iter().find_map(|(what, archs)| Some(format!("{what}{}", archs?)));
-        let simulated = if self.run.simulated { " (simulated GPUs)" } else { "" };
-        format!("{}: {}{simulated}", self.schedule, first.as_deref().unwrap_or("all passed"))
+        let first = news.into_iter().find_map(|(state, what, archs)| Some((state, what, archs?)));
+        let (state, what, archs) = first.unwrap_or((State::Passed, "all passed", String::new()));
+        (state, format!("{what}{archs}{}", simulated_note(self.run.simulated)))
     }
 
     pub fn body(&self, markup: Markup) -> String {
@@ -133,13 +141,23 @@ impl Story {
     }
 }
 
+pub(super) fn simulated_note(is_simulated: bool) -> &'static str {
+    if is_simulated { " (simulated GPUs)" } else { "" }
+}
+
 pub(super) fn bisection_title(it: &Bisection) -> String {
-    let culprit = it.suspects.iter().find_map(|suspect| match suspect.finding? {
-        Finding::Culprit { commit } => Some(format!("{:.12} broke tests", it.commits[commit].id)),
+    let culprit = |suspect: &Suspect| match suspect.finding? {
+        Finding::Culprit { commit } => Some(commit),
         _ => None,
-    });
-    let found = culprit.as_deref().unwrap_or("no single commit explains the failures");
-    format!("{}: {found} on {}", it.schedule.name, it.arch)
+    };
+    let culprits: BTreeSet<usize> = it.suspects.iter().filter_map(culprit).collect();
+    let found = match (culprits.first(), culprits.len()) {
+        (Some(&commit), 1) => format!("{:.12} broke tests", it.commits[commit].id),
+        (Some(_), count) => format!("{count} commits broke tests"),
+        _ if it.state == BisectionState::Abandoned => "bisection names no commit".to_owned(),
+        _ => "no single commit explains the failures".to_owned(),
+    };
+    format!("{}: {found} on {}{}", it.schedule.name, it.arch, simulated_note(it.simulated))
 }
 
 pub(super) fn bisection_body(it: &Bisection, link: &str, markup: Markup) -> String {
@@ -179,6 +197,7 @@ mod tests {
         let name = "`<!channel> @all\r\nBcc: x";
         assert_eq!(Markup::Slack.quote(name), "`'&lt;!channel&gt; @all  Bcc: x`");
         assert_eq!(Markup::Markdown.quote(name), "`` `<!channel> @all  Bcc: x ``");
+        assert_eq!(Markup::Markdown.quote(r"a|b\|c"), r"`a|b\|c`");
         assert_eq!(Markup::Plain.quote(name).lines().count(), 1);
     }
 
