@@ -32,7 +32,7 @@ fn a_fork_runs_only_the_commit_approved_and_keeps_one_comment() {
     receivers.heard().add_decoys(130);
     project.configure(&receivers, &["github"]);
     let server = project.serve("");
-    project.commit("Start", &[]);
+    let start = project.commit("Start", &[]);
     project.git("checkout --quiet --detach");
     let reviewed = project.commit("Reviewed", &[("add", "sm_90")]);
     let firings =
@@ -58,6 +58,7 @@ fn a_fork_runs_only_the_commit_approved_and_keeps_one_comment() {
             && comments[0]["body"].as_str().unwrap().contains("new failures on sm_90")
     );
     assert_eq!(server.get("/runs/1")["branch"], "pull/7");
+    server.gpulane(&format!("bisect 1 --good {start}")).expect(2).says("is of a fork");
 
     let deleted_fork = pull_request("synchronize", &unreviewed, Value::Null);
     assert_eq!(
@@ -121,4 +122,55 @@ fn a_newer_push_cancels_the_older_and_only_signed_events_count() {
             state
         );
     }
+}
+
+#[test]
+fn an_event_that_comes_late_cancels_nothing_but_a_forced_push_back_does() {
+    let (lab, receivers) = (Lab::new("sm_90"), Receivers::start());
+    let project = Project(&lab);
+    project.configure(&receivers, &["github"]);
+    let server = project.serve("--no-worker");
+    let push = |before: &str, after: &str| {
+        let event = json!({
+            "ref": "refs/heads/main", "before": before.repeat(40), "after": after.repeat(40),
+            "repository": {"full_name": "o/r"},
+        });
+        from_github(&server, "push", &event)
+    };
+    assert_eq!(push("b", "c")[0]["run"], 1);
+    assert_eq!(push("a", "b"), json!([]));
+    assert_eq!(push("c", "b")[0]["run"], 2);
+    assert_eq!(server.report(1)["reason"], "a newer commit was pushed");
+
+    let mut moved = pull_request("synchronize", &"e".repeat(40), json!({"id": 1}));
+    moved["before"] = "d".repeat(40).into();
+    assert_eq!(from_github(&server, "pull_request", &moved)[0]["run"], 3);
+    let opened = pull_request("opened", &"d".repeat(40), json!({"id": 1}));
+    assert_eq!(from_github(&server, "pull_request", &opened), json!([]));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_locked_pull_request_on_no_branch_gets_its_statuses_and_is_no_news() {
+    let (lab, receivers) = (Lab::new("sm_90,gfx942"), Receivers::start());
+    let project = Project::create(&lab);
+    receivers.heard().is_locked = true;
+    project.configure(&receivers, &["github", "gitlab", "slack"]);
+    let server = project.serve("");
+    let start = project.commit("Start", &[]);
+    let head = project.commit("Break add", &[("add", "sm_90")]);
+    project.git("update-ref refs/pull/7/head HEAD");
+    from_github(&server, "pull_request", &pull_request("opened", &head, json!({"id": 1})));
+    server.report(1);
+    server.gpulane(&format!("bisect 1 --good {start}")).expect(0).says(&head);
+    server.settle();
+
+    let deliveries = server.get("/deliveries");
+    let refused = deliveries.as_array().unwrap().iter().filter(|it| it["state"] == "refused");
+    let refused: Vec<_> = refused.map(|it| &it["summary"]).collect();
+    assert_eq!(refused, ["nightly: comment on pull request 7"]);
+    let heard = receivers.heard();
+    let on_gitlab = &heard.gitlab_statuses[&(head, "gpulane/nightly/sm_90".to_owned())];
+    assert_eq!([&on_gitlab["state"], &on_gitlab["ref"]], ["failed", "refs/pull/7/head"]);
+    assert!(heard.slack.is_empty(), "{:?}", heard.slack);
 }

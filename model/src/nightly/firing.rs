@@ -42,6 +42,8 @@ pub struct Firing {
     pub due_at_ms: u64,
     pub git_ref: String,
     pub revision: Option<String>,
+    /// The commit that the ref was at before the push that set it off.
+    pub replaces: Option<String>,
     pub pull_request: Option<u64>,
     pub approved_by: Option<String>,
     pub build: Option<BuildId>,
@@ -79,6 +81,7 @@ impl Firing {
             due_at_ms,
             git_ref: format!("refs/heads/{}", schedule.branch),
             revision: None,
+            replaces: None,
             pull_request: None,
             approved_by: None,
             build: None,

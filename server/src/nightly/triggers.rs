@@ -7,7 +7,7 @@ use ring::hmac;
 use serde_json::Value;
 
 use super::Bot;
-use super::firings::{OPEN, build_order};
+use super::firings::{OPEN, RECENT, build_order};
 use crate::config::{Forge, Receiver};
 
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +23,8 @@ pub(crate) struct Event {
     /// The branch pushed to, or that the pull request is to be merged into.
     branch: String,
     revision: String,
+    /// Empty if the event moves no ref.
+    before: String,
     /// Tells a repeated announcement from a new event for the same commit.
     stamp: String,
     pull: Option<Pull>,
@@ -88,7 +90,8 @@ impl Event {
         // A deleted branch is at a revision of zeros.
         revision.contains(|digit| digit != '0').then_some(())?;
         let branch = text(json, "/ref").strip_prefix("refs/heads/")?.to_owned();
-        Some(Self { branch, revision, stamp: text(json, "/before"), pull: None })
+        let before = text(json, "/before");
+        Some(Self { branch, revision, stamp: before.clone(), before, pull: None })
     }
 
     fn pull_request(json: &Value) -> Option<Self> {
@@ -103,6 +106,7 @@ impl Event {
         Some(Self {
             branch: text(pull, "/base/ref"),
             revision: text(pull, "/head/sha"),
+            before: text(json, "/before"),
             stamp: text(pull, "/updated_at"),
             pull: Some(Pull { number, git_ref, is_from_fork, is_closed }),
         })
@@ -124,6 +128,7 @@ impl Event {
         Some(Self {
             branch: text(request, "/target_branch"),
             revision: text(request, "/last_commit/id"),
+            before: text(request, "/oldrev"),
             stamp: text(request, "/updated_at"),
             pull: Some(Pull { number, git_ref, is_from_fork, is_closed }),
         })
@@ -166,11 +171,15 @@ impl Bot {
             };
             let mut firing = Firing::new(&info.schedule, cause, self.store().time_ms().await?);
             (firing.revision, firing.pull_request) = (Some(event.revision.clone()), number);
+            firing.replaces = Some(event.before.clone()).filter(|id| check_commit_id(id).is_ok());
             if let Some(pull) = &event.pull {
                 firing.git_ref.clone_from(&pull.git_ref);
                 if pull.is_from_fork {
                     firing.state = FiringState::AwaitingApproval;
                 }
+            }
+            if self.is_overtaken(&firing).await? {
+                continue;
             }
             let stamp = blake3::hash(event.stamp.as_bytes());
             let occasion = format!("{} {} {stamp}", firing.git_ref, event.revision);
@@ -178,6 +187,17 @@ impl Bot {
             firings.push(self.store().fire(NewFiring { occasion, firing, step }).await?.0);
         }
         Ok(firings)
+    }
+
+    /// Events come in no promised order, and people send again those that a stopped server missed.
+    /// One whose commit is known to have been replaced must not cancel the run of its successor.
+    async fn is_overtaken(&self, new: &Firing) -> Result<bool, StoreError> {
+        let mut earlier = self.store().firings(&new.schedule.name, None, RECENT).await?;
+        earlier.retain(|it| it.cause == new.cause && it.git_ref == new.git_ref);
+        // A forced push can go back to such a commit.
+        let is_current = |last: &Firing| [&new.replaces, &new.revision].contains(&&last.revision);
+        Ok(!earlier.first().is_some_and(is_current)
+            && earlier.iter().any(|it| it.replaces == new.revision))
     }
 
     /// `None` if no pull request of the schedule waits with exactly that commit.
