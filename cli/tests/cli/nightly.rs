@@ -220,11 +220,60 @@ fn tests_share_builds_and_only_a_confirmed_commit_is_blamed() {
         .says("flaky on sm_90: no commit: it is flaky")
         .says("now fails too");
     server.gpulane("bisect 2 --test mul").expect(0).says(&both);
+    server.gpulane("bisect 2 --test mul --test mull").expect(2).says("\"mull\" does not fail");
+    assert_eq!(server.gpulane("show last --json").json()["id"], 4, "and not a bisection's run");
     assert_eq!(
         lab.read("home/builds").lines().count(),
         3 + 3,
         "three nights, and each commit between once"
     );
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_change_of_compiler_blames_no_commit() {
+    let lab = Lab::new("sm_90");
+    let (project, server) = (Project::create(&lab), lab.serve(""));
+    let mut schedule = project.schedule();
+    (schedule["archs"], schedule["bisect"]) = (json!(["sm_90"]), false.into());
+    schedule["build"] = "cat \"$HOME/miscompiles\" > mul; ./build.sh {arch}".into();
+    server.call_as(&server.token, "POST /schedules", &schedule).expect(201);
+    project.commit("Start", &[]);
+    assert_eq!(server.report(server.fire())["status"], "passed");
+    project.commit("Innocent", &[]);
+    lab.write("home/miscompiles", "sm_90");
+    assert_eq!(server.report(server.fire())["status"], "failed");
+    server.gpulane("bisect 2").expect(3).says("now fails too");
+
+    let tip = project.git("rev-parse HEAD");
+    let same = server.gpulane(&format!("bisect 2 --good {tip}")).expect(3);
+    same.says("not found: \"the same revision passed before");
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_status_without_an_architecture_is_mended_and_one_bad_address_stops_no_mail() {
+    let (lab, receivers) = (Lab::new("sm_90"), Receivers::start());
+    let project = Project::create(&lab);
+    project.configure(&receivers, &["github", "email"]);
+    let config = (lab.read("server.toml"))
+        .replace(r#"archs = ["sm_90","gfx942"]"#, "")
+        .replace("./build.sh {arch}", "test -e ~/mended && ./build.sh sm_90")
+        .replace("to = [", "to = ['gone@example.com', ")
+        .replace("['nightly']", "['nightly', 'weekyl']");
+    lab.write("server.toml", config);
+    let (server, commit) = (project.serve(""), project.commit("Start", &[]));
+    server.process.await_stderr("names \"weekyl\", but there is no such");
+    let night = || {
+        server.fire();
+        server.settle();
+        receivers.heard().statuses[&(commit.clone(), "gpulane/nightly".to_owned())]["state"].clone()
+    };
+    assert_eq!(night(), "failure");
+    assert_eq!(receivers.heard().mails.len(), 1);
+    assert!(server.get("/deliveries").to_string().contains("gone@example.com: permanent error"));
+    lab.write("home/mended", "");
+    assert_eq!(night(), "success");
 }
 
 #[test]
@@ -332,6 +381,8 @@ fn a_bad_schedule_is_refused_with_its_cause() {
         ("cron", json!("61 2 * * *"), "cron"),
         ("cron", json!("0 0 30 2 *"), "cron"),
         ("cron", json!("é"), "cron"),
+        ("cron", json!("0 0 2 * * ? 2026"), "cron"),
+        ("branch", json!("refs/heads/main"), "branch"),
         ("time_zone", json!("Mars/Olympus"), "time_zone"),
         ("name", json!("../n"), "name"),
         ("branch", json!("--upload-pack=x"), "branch"),
@@ -364,6 +415,7 @@ fn a_bad_schedule_is_refused_with_its_cause() {
     for (config, cause) in [
         ("[[schedule]]\nname = 'n'\nrepository = '/r'\ncron = 'x'".to_owned(), "schedule[0].cron"),
         (format!("\u{feff}{slack} 'https://example.com/s3cret'"), "line 4: write a secret as"),
+        ("[[schedule]]\nbuild = { sm90 = 'make' }".to_owned(), "sm90"),
         (format!("{slack} {{ env = 'UNSET' }}"), "UNSET: it is not set"),
     ] {
         let refused =

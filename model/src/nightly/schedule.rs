@@ -1,8 +1,9 @@
 //! A schedule as users write it, in the server's configuration or as JSON.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 
 use crate::request::check_labels;
@@ -65,12 +66,36 @@ pub struct Schedule {
 }
 
 /// A shell command, or one for each architecture. A command with `{arch}` is run for each.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(untagged, expecting = "a shell command, or a table of them by architecture")]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(untagged)]
 pub enum BuildCommand {
     One(String),
     #[schema(value_type = BTreeMap<String, String>)]
     ByArch(BTreeMap<Arch, String>),
+}
+
+/// Derived, it would not say what is wrong with a misspelt architecture.
+impl<'de> Deserialize<'de> for BuildCommand {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+        impl<'de> de::Visitor<'de> for Either {
+            type Value = BuildCommand;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a shell command, or a table of them by architecture")
+            }
+
+            fn visit_str<E>(self, line: &str) -> Result<Self::Value, E> {
+                Ok(BuildCommand::One(line.to_owned()))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+                let table = de::value::MapAccessDeserializer::new(table);
+                BTreeMap::deserialize(table).map(BuildCommand::ByArch)
+            }
+        }
+        deserializer.deserialize_any(Either)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -253,6 +278,7 @@ fn check_repository(repository: &str) -> Result<(), FieldError> {
 /// The rules of `git check-ref-format --branch`.
 fn check_branch(branch: &str) -> Result<(), FieldError> {
     check_text(branch, limits::LABEL_BYTES)?;
+    ensure(!branch.starts_with("refs/"), || "must be a branch's short name, such as `main`")?;
     let is_bad_part =
         |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
     let is_bad = branch.starts_with('-')

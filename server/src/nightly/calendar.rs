@@ -26,6 +26,10 @@ impl Calendar {
             FieldError::new(format!("{cause}; write it like `30 2 * * *`")).in_key("cron")
         };
         let parse = |text: &String| match text.len() <= CRON_BYTES && text.is_ascii() {
+            // The library would take a seventh for years, after which it silently stops firing.
+            true if !text.starts_with('@') && !matches!(text.split_whitespace().count(), 5 | 6) => {
+                Err(refuse("needs five fields, or six with seconds first".to_owned()))
+            }
             true => text.parse::<Cron>().map_err(|error| refuse(error.to_string())),
             false => Err(refuse(format!("is not ASCII, or is over {CRON_BYTES} bytes"))),
         };

@@ -6,6 +6,7 @@ use gpulane_store::{FiringStep, NewFiring, StoreError};
 
 use super::firings::{RECENT, build_order};
 use super::{Bot, Calendar};
+use crate::config::Receiver;
 
 /// A firing this late is shown as a catch-up.
 const LATE_MS: u64 = 120_000;
@@ -26,6 +27,16 @@ impl Bot {
             let new = ScheduleInfo { configured: true, owner: None, ..new };
             if old.as_ref() != Some(&new) {
                 self.store().put_schedule(&new, true).await?;
+            }
+        }
+        // It may yet be added over REST, but a misspelt name would silence the receiver.
+        for (receiver, schedules, _) in self.config.receivers().map(Receiver::head) {
+            for name in schedules {
+                if self.store().schedule(name).await?.is_none() {
+                    tracing::warn!(
+                        "receiver {receiver:?} names {name:?}, but there is no such schedule"
+                    );
+                }
             }
         }
         Ok(())
