@@ -6,6 +6,7 @@ mod bad_input;
 mod browser;
 mod cap;
 mod chaos;
+mod ci_examples;
 mod ci_formats;
 mod cmake;
 mod comparing;
