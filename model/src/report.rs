@@ -86,6 +86,7 @@ pub struct Progress {
 pub struct RunFilter {
     pub suite: Option<String>,
     pub variant: Option<String>,
+    /// A bisection's runs are listed only if this names their branch.
     pub branch: Option<String>,
     pub status: Option<RunStatus>,
     /// Only runs older than this one.

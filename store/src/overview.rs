@@ -20,7 +20,7 @@ impl Store {
         )
         .then_if("AND suite = ?", filter.suite.clone())
         .then_if("AND variant = ?", filter.variant.clone())
-        .then_if("AND branch = ?", filter.branch.clone())
+        .then(sql!("AND").then(runs::listed_on(filter.branch.as_deref())))
         .then(sql!("GROUP BY suite, variant, simulated ORDER BY max(id) DESC LIMIT ?", SUITES));
         let rows = tx.all(select).await?;
         let ids = rows.iter().map(|row| row.get("id")).collect::<Result<Vec<RunId>, _>>()?;

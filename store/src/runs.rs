@@ -17,10 +17,9 @@ impl Store {
 
     pub async fn runs(&self, filter: &RunFilter) -> Result<Page<Run>, StoreError> {
         let limit = page_size(filter.limit);
-        let condition = sql!("TRUE")
+        let condition = listed_on(filter.branch.as_deref())
             .then_if("AND suite = ?", filter.suite.clone())
             .then_if("AND variant = ?", filter.variant.clone())
-            .then_if("AND branch = ?", filter.branch.clone())
             .then_if("AND status = ?", filter.status)
             .then_if("AND run.id < ?", filter.before)
             .then(sql!("ORDER BY run.id DESC LIMIT ?", limit + 1));
@@ -67,6 +66,15 @@ pub(crate) fn line_of(run: &Run) -> Sql {
 
 pub(crate) fn on_branch(branch: Option<&str>) -> Sql {
     branch.map_or_else(|| sql!("branch IS NULL"), |name| sql!("branch = ?", name.to_owned()))
+}
+
+/// A bisection makes dozens of tiny runs of old commits. They would bury the others and pose as
+/// the latest, so they are listed only by their branch's name.
+pub(crate) fn listed_on(branch: Option<&str>) -> Sql {
+    match branch {
+        Some(_) => on_branch(branch),
+        None => sql!("NOT (partial AND COALESCE(branch, '') LIKE 'bisect/%')"),
+    }
 }
 
 pub(crate) async fn one(tx: &mut Tx, id: RunId) -> Result<Run, StoreError> {
