@@ -5,6 +5,7 @@
 
 mod assets;
 mod badge;
+mod failures;
 mod frame;
 mod links;
 mod log;
@@ -17,5 +18,5 @@ pub use askama::Template;
 pub use assets::{Asset, asset};
 pub use badge::Badge;
 pub use frame::Frame;
-pub use links::{MatrixQuery, TestPageQuery, test as test_link};
+pub use links::{BuildPageQuery, MatrixQuery, TestPageQuery, test as test_link};
 pub use pages::*;

@@ -42,6 +42,12 @@ pub struct TestPageQuery {
     pub page: Option<usize>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct BuildPageQuery {
+    /// Of the log, from 1. By default the last.
+    pub page: Option<usize>,
+}
+
 pub fn with_query(path: &str, query: impl Serialize) -> String {
     match serde_urlencoded::to_string(query).expect("queries are flat") {
         query if query.is_empty() => path.to_owned(),

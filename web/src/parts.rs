@@ -220,21 +220,33 @@ pub struct ArchResult {
 }
 
 impl ArchResult {
+    /// `known` of its new failures are marked as known.
     pub fn new(
         run: RunId,
         on: &ArchSummary,
         changes: Option<&Changes>,
+        known: u32,
         against: Option<RunId>,
     ) -> Self {
         let blocks = on.counts.count(Verdict::blocks) > 0;
         let (show, arch) = blocks.then_some((Show::Blocking, on.arch)).unzip();
-        let count = |change| changes.map_or(0, |changes| changes.of(change));
+        let count = |change| {
+            let all = changes.map_or(0, |changes| changes.of(change));
+            if change == Change::NewFailure { all.saturating_sub(known) } else { all }
+        };
+        let mut changes = change_links(run, Some(on.arch), against, count);
+        if known > 0 {
+            let (show, arch) = (Some(Show::Known), Some(on.arch));
+            let href = MatrixQuery { show, arch, against, ..MatrixQuery::default() }.link(run);
+            let link = Link::new(format!("+{known} known"), href, false);
+            changes.push(Link { class: "chip quiet", ..link });
+        }
         Self {
             arch: on.arch,
             href: MatrixQuery { show, arch, against, ..MatrixQuery::default() }.link(run),
             tally: Tally::of(on),
             meter: Meter::new(on.counts, on.total),
-            changes: change_links(run, Some(on.arch), against, count),
+            changes,
         }
     }
 }
@@ -269,8 +281,8 @@ impl When {
         let minutes = at_ms.abs_diff(now_ms) / 60_000;
         let span = match minutes {
             0..120 => format!("{minutes} min"),
-            120..2880 => format!("{} h", minutes / 60),
-            _ => format!("{} days", minutes / 1440),
+            120..2880 => format!("{} h", (minutes + 30) / 60),
+            _ => format!("{} days", (minutes + 720) / 1440),
         };
         let text = match minutes {
             0 => "just now".to_owned(),
@@ -292,6 +304,11 @@ impl HtmlSafe for When {}
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mark_made_for_fourteen_days_does_not_show_thirteen() {
+        assert_eq!(When::new(14 * 86_400_000, 1000).text, "in 14 days");
+    }
 
     #[test]
     fn one_failure_in_many_does_not_look_perfect() {

@@ -42,6 +42,10 @@ impl Browser {
         self.post("/url", json!({"url": url})).unwrap();
     }
 
+    pub fn narrow_to(&self, width: u32) {
+        self.post("/window/rect", json!({"width": width, "height": 900})).unwrap();
+    }
+
     /// The value of a JavaScript expression.
     pub fn evaluate(&self, expression: &str) -> Value {
         let script = json!({"script": format!("return {expression}"), "args": []});

@@ -211,6 +211,24 @@ fn a_run_fills_in_live_and_leads_down_to_a_log_and_its_buttons_work() {
 
 #[test]
 #[ignore = "needs Chromium"]
+fn on_a_phone_no_architecture_or_reason_is_off_the_screen() {
+    let lab = Lab::new("sm_80,sm_90,sm_120,gfx90a,gfx942");
+    lab.suite("", &[("math/smoke/sinf_test", "test {arch} != gfx942", "")]);
+    lab.gpulane("run").expect(1);
+    lab.gpulane("known add math/smoke/sinf_test --reason rounding").expect(0);
+    let server = lab.serve("--no-worker");
+    let browser = server.browser();
+    browser.narrow_to(500);
+    let fits =
+        "[...document.querySelectorAll('td')].every(it => it.getBoundingClientRect().right <= 500)";
+    for path in ["", "runs", "runs/1", "known"] {
+        browser.open(&format!("{}/{path}", server.url));
+        assert_eq!(browser.evaluate(fits), true, "{path}");
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium"]
 fn names_labels_and_logs_stay_text_on_every_page() {
     let lab = Lab::new("sm_90");
     let server = lab.serve("");

@@ -25,6 +25,7 @@ mod llvm_libc;
 mod locking;
 mod manual;
 mod monitoring;
+mod morning;
 mod mps_clients;
 mod nightly;
 mod order;

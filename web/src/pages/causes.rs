@@ -1,12 +1,11 @@
 use askama::Template;
-use gpulane_model::{Cause, Causes};
+use gpulane_model::{Cause, Causes, KnownFailure};
 
 use super::RunHead;
-use crate::parts::{self, Link};
-use crate::{Frame, links, words};
+use crate::failures::Failures;
+use crate::{Frame, parts, words};
 
 const GROUPS: usize = 60;
-const TESTS_PER_GROUP: usize = 12;
 
 #[derive(Template)]
 #[template(path = "causes.html")]
@@ -14,6 +13,7 @@ pub struct CausesPage<'a> {
     pub frame: &'a Frame,
     pub head: RunHead<'a>,
     pub causes: &'a Causes,
+    pub known: &'a [KnownFailure],
 }
 
 impl<'a> CausesPage<'a> {
@@ -21,21 +21,14 @@ impl<'a> CausesPage<'a> {
         &self.causes.groups[..self.causes.groups.len().min(GROUPS)]
     }
 
-    /// Its first tests, each with its architectures.
-    fn tests(&self, cause: &'a Cause) -> Vec<(&'a str, Vec<Link>)> {
-        let by_name = cause.tests.chunk_by(|a, b| a.test == b.test).take(TESTS_PER_GROUP);
-        let tests = by_name.map(|same| {
-            let archs = same.iter().map(|one| {
-                let href = links::test(self.head.run.id, &one.test, one.arch);
-                Link { class: "chip bad", ..Link::new(one.arch, href, false) }
-            });
-            (same[0].test.as_str(), archs.collect())
-        });
-        tests.collect()
-    }
-
-    fn more_tests(&self, cause: &Cause) -> u32 {
-        cause.tests.chunk_by(|a, b| a.test == b.test).count().saturating_sub(TESTS_PER_GROUP) as u32
+    fn tests(&self, cause: &'a Cause) -> Failures<'a> {
+        let (run, mut failures) = (self.head.run, Failures::default());
+        for one in &cause.tests {
+            let is_known = cause.verdict.is_failure()
+                && self.known.iter().any(|mark| mark.covers(run, &one.test, one.arch));
+            failures.add(run.id, &one.test, one.arch, is_known);
+        }
+        failures
     }
 
     fn not_shown(&self) -> u32 {

@@ -1,5 +1,6 @@
 //! A file for each page, with its template of the same name.
 
+mod build;
 mod causes;
 mod fleet;
 mod known;
@@ -14,6 +15,7 @@ mod test;
 mod timeline;
 mod trends;
 
+pub use build::BuildPage;
 pub use causes::CausesPage;
 pub use fleet::FleetPage;
 pub use known::KnownPage;
@@ -22,7 +24,7 @@ pub use overview::OverviewPage;
 pub use results::ResultsPage;
 pub use run_head::RunHead;
 pub use runs::RunsPage;
-pub use schedules::{BuildPage, SchedulesPage};
+pub use schedules::SchedulesPage;
 pub use status::StatusPage;
 pub use test::TestPage;
 pub use timeline::TimelinePage;

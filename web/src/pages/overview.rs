@@ -1,14 +1,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use askama::Template;
-use gpulane_model::{Arch, Change, KnownFailure, Run, RunGlance, RunStatus, Standing};
+use gpulane_model::nightly::{Bisection, Firing, FiringState, ScheduleInfo};
+use gpulane_model::{
+    Arch, ArchSummary, Change, DeviceState, FleetDevice, KnownFailure, Run, RunGlance, RunStatus,
+    Standing, WorkerInfo,
+};
 
-use crate::links::{self, MatrixQuery, Show};
+use super::schedules::firing_state;
+use crate::failures::{self, Failures};
+use crate::links::{MatrixQuery, Show};
 use crate::parts::{self, ArchResult, Link, Meter, State};
 use crate::{Frame, words};
-
-/// New failures named for each suite.
-const NAMED: usize = 5;
 
 #[derive(Template)]
 #[template(path = "overview.html")]
@@ -17,6 +20,11 @@ pub struct OverviewPage<'a> {
     pub standings: &'a [Standing],
     pub unfinished: &'a [Run],
     pub known: &'a [KnownFailure],
+    /// Each with the last firing of its own branch that has ended.
+    pub schedules: &'a [(ScheduleInfo, Option<Firing>)],
+    /// Of the standings' runs, newest first.
+    pub bisections: &'a [Bisection],
+    pub workers: &'a [WorkerInfo],
 }
 
 struct News<'a> {
@@ -24,20 +32,27 @@ struct News<'a> {
     all: Link,
     /// Each baseline, by its revision if that is known.
     since: Vec<Link>,
-    tests: Vec<(&'a str, Vec<Link>)>,
+    /// By what bisection found.
+    tests: BTreeMap<Option<String>, Failures<'a>>,
+    /// Those that the run's summaries count but do not name.
+    rest: Option<Link>,
 }
 
 impl<'a> OverviewPage<'a> {
     fn headline(&self) -> (State, String) {
         let runs = || self.standings.iter().map(|standing| &standing.run);
         let suites = |is: fn(&Run) -> bool| runs().filter(|run| is(run)).count() as u32;
-        let new: u32 = runs().map(|run| run.changed(Change::NewFailure)).sum();
-        let with_new = suites(|run| run.changed(Change::NewFailure) > 0);
+        let new: u32 = runs().map(|run| self.regressions(run)).sum();
+        let with_new = runs().filter(|run| self.regressions(run) > 0).count() as u32;
+        let lapses = self.lapses().len() as u32;
         let failing = suites(|run| run.status == RunStatus::Failed);
         let open = suites(|run| run.partial || run.status != RunStatus::Passed);
         let (status, text) = if new > 0 {
             let [new, suites] = [words::count(new, "new failure"), words::count(with_new, "suite")];
             (RunStatus::Failed, format!("{new} in {suites}"))
+        } else if lapses > 0 {
+            let schedules = words::count(lapses, "schedule");
+            (RunStatus::Incomplete, format!("{schedules} left code untested"))
         } else if failing > 0 {
             (
                 RunStatus::Failed,
@@ -54,25 +69,62 @@ impl<'a> OverviewPage<'a> {
         (parts::status(status), text)
     }
 
+    /// Last firings that gave no whole answer. Where nothing was built, the suite's row still
+    /// shows the night before.
+    fn lapses(&self) -> Vec<&'a Firing> {
+        let lasts = self.schedules.iter().filter_map(|(_, last)| last.as_ref());
+        let is_whole = |firing: &Firing| {
+            let has_answer = matches!(firing.status, Some(RunStatus::Passed | RunStatus::Failed));
+            firing.state == FiringState::Skipped || has_answer && firing.unbuilt.is_empty()
+        };
+        lasts.filter(|firing| !is_whole(firing)).collect()
+    }
+
+    fn state(&self, firing: &Firing) -> State {
+        firing_state(firing)
+    }
+
+    fn paused(&self) -> Vec<&'a ScheduleInfo> {
+        self.schedules.iter().map(|(info, _)| info).filter(|info| info.paused).collect()
+    }
+
+    fn quarantined(&self) -> Vec<&'a FleetDevice> {
+        let gpus = self.workers.iter().flat_map(|worker| &worker.devices);
+        gpus.filter(|gpu| gpu.device.state == DeviceState::Quarantined).collect()
+    }
+
+    fn is_known(&self, run: &Run, test: &str, arch: Arch) -> bool {
+        self.known.iter().any(|mark| mark.covers(run, test, arch))
+    }
+
+    /// A summary names only its first new failures. The others count as not known.
+    fn newly_known(&self, run: &Run, on: &ArchSummary) -> u32 {
+        let named = on.changes.iter().flat_map(|changes| &changes.first_new_failures);
+        named.filter(|test| self.is_known(run, test, on.arch)).count() as u32
+    }
+
+    fn regressions(&self, run: &Run) -> u32 {
+        let known: u32 = run.archs.iter().map(|on| self.newly_known(run, on)).sum();
+        run.changed(Change::NewFailure).saturating_sub(known)
+    }
+
     fn news(&self) -> Vec<News<'a>> {
-        let has_news = |standing: &&Standing| standing.run.changed(Change::NewFailure) > 0;
+        let has_news = |standing: &&Standing| self.regressions(&standing.run) > 0;
         self.standings.iter().filter(has_news).map(|standing| self.news_of(standing)).collect()
     }
 
     fn news_of(&self, Standing { run, recent }: &'a Standing) -> News<'a> {
-        let (mut tests, mut baselines) = (BTreeMap::<&str, Vec<Link>>::new(), BTreeSet::new());
+        let (mut tests, mut baselines) = (BTreeMap::<_, Failures>::new(), BTreeSet::new());
+        let mut unnamed = 0;
         for (arch, changes) in
             run.archs.iter().filter_map(|on| Some((on.arch, on.changes.as_ref()?)))
         {
             baselines.extend(changes.baseline.filter(|_| changes.new_failure > 0));
+            unnamed += changes.new_failure.saturating_sub(changes.first_new_failures.len() as u32);
             for test in &changes.first_new_failures {
-                let (text, class) = match self.known.iter().any(|mark| mark.covers(run, test, arch))
-                {
-                    true => (format!("{arch}, known"), "chip quiet"),
-                    false => (arch.to_string(), "chip bad"),
-                };
-                let link = Link::new(text, links::test(run.id, test, arch), false);
-                tests.entry(test).or_default().push(Link { class, ..link });
+                let search = failures::search_for(self.bisections, run.id, test, arch);
+                let alike = tests.entry(search.map(failures::brief_finding)).or_default();
+                alike.add(run.id, test, arch, self.is_known(run, test, arch));
             }
         }
         let since = baselines.into_iter().map(|id| {
@@ -83,9 +135,11 @@ impl<'a> OverviewPage<'a> {
         });
         let show = Some(Show::Changed(Change::NewFailure));
         let href = MatrixQuery { show, ..MatrixQuery::default() }.link(run.id);
-        let all =
-            Link::new(Change::NewFailure.counted(run.changed(Change::NewFailure)), href, false);
-        News { run, all, since: since.collect(), tests: tests.into_iter().take(NAMED).collect() }
+        let rest = (unnamed > 0).then(|| {
+            Link::new(format!("and {} more", words::number(unnamed)), href.clone(), false)
+        });
+        let all = Link::new(Change::NewFailure.counted(self.regressions(run)), href, false);
+        News { run, all, since: since.collect(), tests, rest }
     }
 
     fn archs(&self) -> BTreeSet<Arch> {
@@ -95,7 +149,7 @@ impl<'a> OverviewPage<'a> {
     fn cells(&self, run: &Run) -> Vec<Option<ArchResult>> {
         let cell = |arch| {
             let on = run.archs.iter().find(|on| on.arch == arch)?;
-            Some(ArchResult::new(run.id, on, on.changes.as_ref(), None))
+            Some(ArchResult::new(run.id, on, on.changes.as_ref(), self.newly_known(run, on), None))
         };
         self.archs().into_iter().map(cell).collect()
     }

@@ -220,7 +220,12 @@ impl<'a> ResultsPage<'a> {
     fn arch_results(&self) -> Vec<ArchResult> {
         let (run, against) = (self.head.run, self.query.against);
         let archs = run.archs.iter().zip(&self.comparison.archs);
-        archs.map(|(on, diff)| ArchResult::new(run.id, on, Some(&diff.changes), against)).collect()
+        let results = archs.map(|(on, diff)| {
+            let new = diff.tests.iter().filter(|test| test.change == Change::NewFailure);
+            let known = new.filter(|test| test.known.is_some()).count() as u32;
+            ArchResult::new(run.id, on, Some(&diff.changes), known, against)
+        });
+        results.collect()
     }
 
     fn baselines(&self) -> Vec<Link> {

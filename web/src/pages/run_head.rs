@@ -1,4 +1,4 @@
-use gpulane_model::{Run, Verdict};
+use gpulane_model::{BuildId, Run, Verdict};
 
 use crate::parts::Link;
 use crate::{Frame, links, words};
@@ -8,6 +8,8 @@ use crate::{Frame, links, words};
 pub struct RunHead<'a> {
     pub run: &'a Run,
     pub can_cancel: bool,
+    /// If it is a schedule's.
+    pub build: Option<BuildId>,
 }
 
 impl RunHead<'_> {

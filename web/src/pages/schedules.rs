@@ -1,12 +1,13 @@
+use std::collections::{BTreeMap, BTreeSet};
+
 use askama::Template;
 use gpulane_model::nightly::{
-    Bisection, Build, BuildState, Delivery, DeliveryState, Firing, FiringState, ScheduleInfo,
-    Suspect,
+    Bisection, Delivery, DeliveryState, Firing, FiringState, ScheduleInfo, Suspect,
 };
-use gpulane_model::{RunStatus, Verdict};
+use gpulane_model::{BuildId, RunId, RunStatus, Verdict};
 
-use crate::log::LogPage;
-use crate::parts::{self, State};
+use crate::failures::{self, Failures};
+use crate::parts::{self, Link, State};
 use crate::{Frame, links, words};
 
 #[derive(Template)]
@@ -19,42 +20,55 @@ pub struct SchedulesPage<'a> {
     pub deliveries: &'a [Delivery],
 }
 
-#[derive(Template)]
-#[template(path = "build.html")]
-pub struct BuildPage<'a> {
-    pub frame: &'a Frame,
-    pub build: &'a Build,
-    pub log: &'a [u8],
+/// The bisections of one run.
+struct Inquiry<'a> {
+    run: RunId,
+    /// Its tests, by what was found.
+    findings: BTreeMap<String, Failures<'a>>,
+    /// To each bisection's own runs.
+    probes: Vec<Link>,
+    builds: BTreeSet<BuildId>,
 }
 
-impl SchedulesPage<'_> {
+impl<'a> SchedulesPage<'a> {
     fn may_pause(&self, info: &ScheduleInfo) -> bool {
         let viewer = self.frame.viewer.as_ref();
         self.frame.is_admin() || viewer.is_some_and(|token| info.owner == Some(token.id))
     }
 
     fn state(&self, firing: &Firing) -> State {
-        match firing.state {
-            FiringState::AwaitingApproval => State::new("warn", "◌", "awaiting approval"),
-            FiringState::Building => State::new("live", "●", "building"),
-            FiringState::Testing => State::new("live", "●", "testing"),
-            FiringState::Done => parts::status(firing.status.unwrap_or(RunStatus::Incomplete)),
-            FiringState::Skipped => State::new("quiet", "–", "unchanged"),
-            FiringState::Missed => State::new("bad", "∅", "missed"),
-            FiringState::Cancelled => parts::verdict(Verdict::Cancelled),
-        }
+        firing_state(firing)
     }
 
     fn awaits_approval(&self, firing: &Firing) -> bool {
         firing.state == FiringState::AwaitingApproval
     }
 
-    fn finding(&self, bisection: &Bisection, suspect: &Suspect) -> String {
-        bisection.describe(suspect, |text| format!("“{text}”"))
-    }
-
-    fn test_link(&self, bisection: &Bisection, suspect: &Suspect) -> String {
-        links::test(bisection.run, &suspect.test, bisection.arch)
+    /// Newest first. A test that was searched for again shows its latest finding.
+    fn inquiries(&self) -> Vec<Inquiry<'a>> {
+        let (mut by_run, mut seen) = (BTreeMap::new(), BTreeSet::new());
+        for bisection in self.bisections {
+            let (run, arch) = (bisection.run, bisection.arch);
+            let inquiry = by_run.entry(run).or_insert_with(|| Inquiry {
+                run,
+                findings: BTreeMap::new(),
+                probes: Vec::new(),
+                builds: BTreeSet::new(),
+            });
+            let is_latest = |suspect: &&'a Suspect| seen.insert((run, arch, &suspect.test));
+            let suspects: Vec<_> = bisection.suspects.iter().filter(is_latest).collect();
+            if !suspects.is_empty() {
+                let branch = format!("bisect/{}", bisection.id);
+                let href = links::with_query("/runs", [("branch", branch)]);
+                inquiry.probes.push(Link::new(arch, href, false));
+                inquiry.builds.extend(bisection.builds.values().copied());
+            }
+            for suspect in suspects {
+                let alike = inquiry.findings.entry(failures::finding((bisection, suspect)));
+                alike.or_default().add(run, &suspect.test, arch, false);
+            }
+        }
+        by_run.into_values().rev().collect()
     }
 
     fn delivery_state(&self, delivery: &Delivery) -> State {
@@ -69,19 +83,14 @@ impl SchedulesPage<'_> {
     }
 }
 
-impl BuildPage<'_> {
-    fn state(&self) -> State {
-        match self.build.state {
-            BuildState::Queued => parts::status(RunStatus::Queued),
-            BuildState::Running => parts::status(RunStatus::Running),
-            BuildState::Done => State::new("good", "✓", "done"),
-            BuildState::Failed => parts::verdict(Verdict::Failed),
-            BuildState::Errored => parts::verdict(Verdict::Errored),
-            BuildState::Cancelled => parts::verdict(Verdict::Cancelled),
-        }
-    }
-
-    fn last_page(&self) -> LogPage {
-        LogPage::new(self.log, None)
+pub(super) fn firing_state(firing: &Firing) -> State {
+    match firing.state {
+        FiringState::AwaitingApproval => State::new("warn", "◌", "awaiting approval"),
+        FiringState::Building => State::new("live", "●", "building"),
+        FiringState::Testing => State::new("live", "●", "testing"),
+        FiringState::Done => parts::status(firing.status.unwrap_or(RunStatus::Incomplete)),
+        FiringState::Skipped => State::new("quiet", "–", "unchanged"),
+        FiringState::Missed => State::new("bad", "∅", "missed"),
+        FiringState::Cancelled => parts::verdict(Verdict::Cancelled),
     }
 }

@@ -1,10 +1,11 @@
 use askama::Template;
+use gpulane_model::nightly::Bisection;
 use gpulane_model::{Attempt, History, HistoryPoint, Run, RunId, TestResult, reproduce_command};
 
 use crate::links::{self, TestPageQuery};
 use crate::log::LogPage;
 use crate::parts::{self, Link, State};
-use crate::{Frame, words};
+use crate::{Frame, failures, words};
 
 /// The height of the plot's tallest bar.
 const PLOT_PIXELS: f64 = 84.0;
@@ -18,6 +19,8 @@ pub struct TestPage<'a> {
     /// On every architecture on which it has a verdict.
     pub results: &'a [TestResult],
     pub history: &'a History,
+    /// Of the run in which it broke, newest first.
+    pub bisections: &'a [Bisection],
     /// The attempt whose log this is. `None` for a test that has not ended, or never started.
     pub attempt: Option<u32>,
     pub log: &'a [u8],
@@ -59,6 +62,11 @@ impl<'a> TestPage<'a> {
         let at = point.revision.as_deref().map(words::revision);
         let text = at.map_or_else(|| format!("run {}", point.run), str::to_owned);
         Link::new(text, self.in_run(&point.run), false)
+    }
+
+    fn finding(&self, first_bad: &HistoryPoint) -> Option<String> {
+        failures::search_for(self.bisections, first_bad.run, &self.query.test, self.query.arch)
+            .map(failures::brief_finding)
     }
 
     fn attempt_link(&self, attempt: &Attempt) -> Link {

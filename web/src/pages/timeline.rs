@@ -1,5 +1,5 @@
 use askama::Template;
-use gpulane_model::{Bar, GpuTimeline, Timeline};
+use gpulane_model::{Arch, Bar, GpuTimeline, Timeline};
 
 use super::RunHead;
 use crate::{Frame, links, parts, words};
@@ -31,6 +31,16 @@ impl TimelinePage<'_> {
 
     fn ticks(&self) -> Vec<String> {
         (0..=4).map(|quarter| words::duration(self.length_ms() / 4 * quarter)).collect()
+    }
+
+    /// Each with its architecture, in that order. Host-only steps have none.
+    fn gpus(&self) -> Vec<(Option<Arch>, &GpuTimeline)> {
+        let arch = |gpu: &GpuTimeline| {
+            gpu.place.1.as_ref().and(gpu.tracks.iter().flatten().next()).map(|bar| bar.arch)
+        };
+        let mut gpus: Vec<_> = self.timeline.gpus.iter().map(|gpu| (arch(gpu), gpu)).collect();
+        gpus.sort_by_key(|(arch, _)| (arch.is_none(), *arch));
+        gpus
     }
 
     fn summary(&self, gpu: &GpuTimeline) -> String {

@@ -8,6 +8,7 @@ use gpulane_web::{
     CausesPage, Frame, MatrixQuery, ResultsPage, RunHead, TestPage, TestPageQuery, TimelinePage,
 };
 
+use super::schedules::bisections_of;
 use super::shell::{Page, Visit, render};
 use crate::http::Service;
 use crate::http::extract::{Path, Query};
@@ -35,7 +36,8 @@ pub(super) async fn causes(
 ) -> Page {
     let run = service.store().run(id).await?;
     let (head, causes) = (head(&service, &frame, &run).await?, service.store().causes(&run).await?);
-    render(CausesPage { frame: &frame, head, causes: &causes })
+    let known = &service.store().known_failures().await?;
+    render(CausesPage { frame: &frame, head, causes: &causes, known })
 }
 
 pub(super) async fn timeline(
@@ -71,12 +73,17 @@ pub(super) async fn test(
         }
         None => Vec::new(),
     };
+    let bisections = match &history.breakage {
+        Some(breakage) => bisections_of(&service, breakage.first_bad.run).await?,
+        None => Vec::new(),
+    };
     render(TestPage {
         frame: &frame,
         run: &run,
         query: &query,
         results: &results,
         history: &history,
+        bisections: &bisections,
         attempt,
         log: &log,
     })
@@ -87,5 +94,6 @@ async fn head<'a>(service: &Service, frame: &Frame, run: &'a Run) -> ApiResult<R
         Some(token) if !run.status.is_finished() => service.may_cancel(token, run.id).await?,
         _ => false,
     };
-    Ok(RunHead { run, can_cancel })
+    let build = service.store().firing_of(run.id).await?.and_then(|firing| firing.build);
+    Ok(RunHead { run, can_cancel, build })
 }

@@ -2,8 +2,9 @@
 
 use axum::extract::State;
 use axum::response::Redirect;
-use gpulane_model::BuildId;
-use gpulane_web::{BuildPage, SchedulesPage};
+use gpulane_model::nightly::{Bisection, Firing};
+use gpulane_model::{BuildId, RunId};
+use gpulane_web::{BuildPage, BuildPageQuery, SchedulesPage};
 use serde::Deserialize;
 
 use super::shell::{Page, Visit, render};
@@ -16,6 +17,8 @@ use crate::http::routes::schedules::{fire, set_paused};
 
 /// Rows in each table.
 const SHOWN: u32 = 20;
+/// How many of a schedule's latest bisections are looked through for a run's.
+const SEARCHED: u32 = 40;
 
 #[derive(Deserialize)]
 pub(super) struct Pause {
@@ -37,10 +40,11 @@ pub(super) async fn build(
     State(service): State<Service>,
     Visit(frame): Visit,
     Path(id): Path<BuildId>,
+    Query(query): Query<BuildPageQuery>,
 ) -> Page {
     let build = &service.store().build(id).await?.ok_or_else(|| no_such_build(id))?;
     let log = service.store().build_log(id).await?.unwrap_or_default();
-    render(BuildPage { frame: &frame, build, log: &log.0 })
+    render(BuildPage { frame: &frame, build, query, log: &log.0 })
 }
 
 pub(super) async fn run(
@@ -60,4 +64,25 @@ pub(super) async fn pause(
 ) -> ApiResult<Redirect> {
     set_paused(&service, &caller, &name, paused).await?;
     Ok(Redirect::to("/schedules"))
+}
+
+/// Of the schedule's own branch, and ended.
+pub(super) async fn last_firing(service: &Service, schedule: &str) -> ApiResult<Option<Firing>> {
+    // Only where pull requests fire it does this have to look far back.
+    for limit in [SHOWN, 25 * SHOWN] {
+        let mut firings = service.store().firings(schedule, None, limit).await?;
+        firings.retain(|firing| firing.state.is_finished() && firing.pull_request.is_none());
+        if !firings.is_empty() {
+            return Ok(firings.into_iter().max_by_key(|firing| (firing.due_at_ms, firing.id)));
+        }
+    }
+    Ok(None)
+}
+
+/// Newest first.
+pub(super) async fn bisections_of(service: &Service, run: RunId) -> ApiResult<Vec<Bisection>> {
+    let Some(firing) = service.store().firing_of(run).await? else { return Ok(Vec::new()) };
+    let mut bisections = service.store().bisections(Some(&firing.schedule.name), SEARCHED).await?;
+    bisections.retain(|bisection| bisection.run == run);
+    Ok(bisections)
 }

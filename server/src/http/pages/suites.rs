@@ -1,9 +1,10 @@
 //! The pages in the navigation.
 
 use axum::extract::State;
-use gpulane_model::{Run, RunFilter, Standing, StandingFilter};
+use gpulane_model::{Change, Run, RunFilter, Standing, StandingFilter};
 use gpulane_web::{FleetPage, KnownPage, OverviewPage, RunsPage, StatusPage, TrendsPage};
 
+use super::schedules::{bisections_of, last_firing};
 use super::shell::{Page, Visit, render};
 use crate::http::Service;
 use crate::http::extract::Query;
@@ -20,7 +21,29 @@ pub(super) async fn overview(
     let standings = &store.standings(&filter).await?;
     let unfinished = &store.unfinished_runs(RUNS_SHOWN).await?;
     let known = &store.known_failures().await?;
-    render(OverviewPage { frame: &frame, standings, unfinished, known })
+    let (mut schedules, workers) = (Vec::new(), &store.workers().await?);
+    for info in store.schedules().await? {
+        if filter.branch.as_ref().is_none_or(|branch| *branch == info.schedule.branch) {
+            let last = last_firing(&service, &info.schedule.name).await?;
+            schedules.push((info, last));
+        }
+    }
+    let mut bisections = Vec::new();
+    for Standing { run, .. } in standings {
+        if run.changed(Change::NewFailure) > 0 {
+            bisections.extend(bisections_of(&service, run.id).await?);
+        }
+    }
+    let (schedules, bisections) = (&schedules, &bisections);
+    render(OverviewPage {
+        frame: &frame,
+        standings,
+        unfinished,
+        known,
+        schedules,
+        bisections,
+        workers,
+    })
 }
 
 pub(super) async fn runs(
@@ -68,13 +91,14 @@ pub(super) async fn fleet(State(service): State<Service>, Visit(frame): Visit) -
     render(FleetPage { frame: &frame, workers, queue, uses })
 }
 
-/// Every suite to choose from, and the run of the one that is chosen, or else of the first.
+/// Every suite to choose from, and the run of the one that is chosen, or else of the first
+/// that has ended.
 async fn choose(
     service: &Service,
     filter: &StandingFilter,
 ) -> ApiResult<(Vec<Standing>, Option<Run>)> {
     let standings = service.store().standings(&StandingFilter::default()).await?;
-    let run = match standings.first() {
+    let run = match standings.iter().min_by_key(|one| !one.run.status.is_finished()) {
         first if *filter == StandingFilter::default() => first.map(|first| first.run.clone()),
         _ => Some(require_latest(service, filter).await?),
     };
