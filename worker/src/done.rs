@@ -1,5 +1,6 @@
 //! A job whose process has ended, on its way to being reported.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
@@ -35,6 +36,19 @@ pub(crate) fn is_in_doubt(case: &CaseReport) -> bool {
     )
 }
 
+/// Of the cases in doubt, those that would block the run.
+pub(crate) fn is_failure(case: &CaseReport) -> bool {
+    let is_expected = case.remark == Some(Remark::FailureExpected);
+    is_in_doubt(case) && case.outcome != Outcome::Skipped && !is_expected
+}
+
+/// What the device shows can trail the end of a process.
+fn ran_during(case: &CaseReport, span_ms: &Range<u64>) -> bool {
+    const SLACK_MS: u64 = 1000;
+    case.started_at_ms < span_ms.end
+        && span_ms.start < case.started_at_ms + case.duration_ms + SLACK_MS
+}
+
 impl Done {
     pub fn attempt(&self) -> AttemptId {
         self.report.attempt
@@ -64,14 +78,12 @@ impl Done {
 
     /// Notes an event on the tests that did not pass and were on that GPU at the time.
     pub fn note_event(&mut self, gpu: &DeviceId, xid: &Xid) {
-        const SLACK_MS: u64 = 1000;
         let at_ms = xid.at.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
         let (note, is_only) = (xid.to_string(), self.report.cases.len() == 1);
         for case in
             self.doubtful().filter(|case| case.devices.is_empty() || case.devices.contains(gpu))
         {
-            let span = case.started_at_ms..case.started_at_ms + case.duration_ms + SLACK_MS;
-            if (is_only || span.contains(&at_ms)) && !case.notes.contains(&note) {
+            if (is_only || ran_during(case, &(at_ms..at_ms + 1))) && !case.notes.contains(&note) {
                 case.notes.push(note.clone());
             }
         }
@@ -79,10 +91,21 @@ impl Done {
 
     /// The GPU is to blame, so the tests that did not pass run again without spending a retry.
     pub fn excuse(&mut self, gpu: &DeviceId, reason: &str, remark: Option<Remark>) {
+        self.excuse_during(&(0..u64::MAX), gpu, reason, remark);
+    }
+
+    pub fn excuse_during(
+        &mut self,
+        span_ms: &Range<u64>,
+        gpu: &DeviceId,
+        reason: &str,
+        remark: Option<Remark>,
+    ) {
         // A job that takes its own lanes cannot be given a probed GPU to prove itself on.
         let has_lanes = !self.report.devices.is_empty();
         let remark = remark.filter(|_| has_lanes);
-        for case in self.doubtful().filter(|case| has_lanes || case.devices.contains(gpu)) {
+        let on_gpu = self.doubtful().filter(|case| has_lanes || case.devices.contains(gpu));
+        for case in on_gpu.filter(|case| ran_during(case, span_ms)) {
             (case.outcome, case.remark, case.code) = (Outcome::DeviceError, remark, None);
             case.notes.insert(0, reason.to_owned());
         }

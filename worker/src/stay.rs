@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use gpulane_devices::locks::Lane;
 use gpulane_model::protocol::JobReport;
-use gpulane_model::{DeviceId, Outcome};
+use gpulane_model::{DeviceId, Outcome, Runner};
 
 use crate::backlog::Job;
 use crate::done::Done;
@@ -70,7 +70,16 @@ impl Stay {
         run.mps = run.seat.mps_environments(signs.is_exclusive).await;
 
         let started = SystemTime::now();
-        let mut cases = run.execute().await;
+        let has_many_tests =
+            matches!(run.job.assignment.process.runner, Runner::Lit { .. } | Runner::Pytest { .. });
+        // A simulated card can enter exclusive mode at any time.
+        let can_be_taken = signs.is_exclusive || run.gpus.iter().any(|gpu| gpu.simulated);
+        let is_watched = has_many_tests && can_be_taken;
+        let watched = if is_watched { run.gpus.clone() } else { Vec::new() };
+        let mut cases = tokio::select! {
+            cases = run.execute() => cases,
+            never = clinic.watch(&watched, &mut signs.intrusions), if is_watched => match never {},
+        };
         for case in &mut cases {
             case.notes.extend_from_slice(&signs.notes);
             if case.outcome == Outcome::NotStarted && run.job.context.shipment.is_some() {

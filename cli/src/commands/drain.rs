@@ -2,7 +2,7 @@ use anyhow::{Context, Result, bail};
 use gpulane_devices::health::Quarantine;
 use gpulane_devices::locks::LockFolder;
 use gpulane_model::api::Drain;
-use gpulane_model::{DeviceId, FleetDevice};
+use gpulane_model::{DeviceId, DeviceState, FleetDevice};
 
 use crate::exit::{BadInput, Exit};
 use crate::host::Host;
@@ -67,10 +67,14 @@ impl Which {
         let gpu: FleetDevice = client
             .post(&format!("/devices/{id}/{action}"), &Drain { host: self.host, reason })
             .await?;
-        eprintln!(
-            "{}",
-            text::plain(&format!("{} on {} is {}.", gpu.device.id, gpu.host, gpu.device.state))
-        );
+        // The quarantine is the host's own record, so only its worker can end it.
+        let state = match gpu.device.state {
+            DeviceState::Quarantined if action == "resume" => {
+                "returns to service when its worker next syncs".to_owned()
+            }
+            state => format!("is {state}"),
+        };
+        eprintln!("{}", text::plain(&format!("{} on {} {state}.", gpu.device.id, gpu.host)));
         Ok(Exit::Success)
     }
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, Running, kill, result, results, verdicts, wait_until};
+use crate::lit::{EXECUTOR, write_suite};
 use crate::service::request_of;
 
 /// Behaves as a real test would on its GPU, whatever state that is in.
@@ -239,7 +240,7 @@ fn a_hung_probe_times_out_while_the_server_goes_on_and_an_admin_can_end_the_quar
     assert_eq!(server.get("/queue")[0]["cause"], "out_of_service");
 
     lab.simulate(0, "healthy");
-    server.gpulane("resume GPU").expect(0);
+    server.gpulane("resume GPU").expect(0).says("returns to service");
     assert_eq!(verdicts(&server.report(run)), ["t0 passed passed"]);
 }
 
@@ -257,4 +258,66 @@ fn a_process_that_survives_sigkill_gets_its_test_a_verdict_and_keeps_its_gpu_wit
     assert_eq!(verdicts(&report), ["other passed passed", "stuck failed timed_out"]);
     lab.gpulane("devices").says(&format!("process {pid} survived SIGKILL"));
     kill(&pid, rustix::process::Signal::KILL);
+}
+
+#[test]
+#[ignore = "needs pytest"]
+fn cases_that_never_touch_a_sick_card_do_not_clear_it() {
+    let lab = Lab::new("sm_90");
+    lab.script("use", &format!("{}; {USE_GPU}", once(&make("sick"))));
+    let source = "import os\ndef test_host(): pass\ndef test_gpu(): assert not os.system('./use')";
+    lab.write("pytest.ini", "").write("test_a.py", source).write("test_b.py", source);
+    let report = lab.run(". --wait 100ms", 3);
+    assert!(results(&report).iter().all(|result| result["verdict"] != "failed"), "{report}");
+    assert_eq!(lab.states(), ["quarantined"]);
+}
+
+#[test]
+#[ignore = "needs lit"]
+fn a_lit_shard_is_excused_for_each_sick_card_that_it_met() {
+    let lab = Lab::new("sm_90:3");
+    let meet = "echo >> here; until test $(wc -l < here) -ge 3; do sleep 0.01; done";
+    lab.script("use", &format!("cd \"$(dirname \"$0\")\"; {meet}; {USE_GPU}"));
+    write_suite(&lab, EXECUTOR, &["a", "b", "c"].map(|name| (name, "RUN: %{run} %{lab}/use")));
+    (0..2).for_each(|index| lab.simulate(index, "sick"));
+    let lines = verdicts(&lab.run("suite", 0));
+    assert_eq!(lines.iter().filter(|line| line.ends_with("device_error,passed")).count(), 2);
+    assert_eq!(lab.states(), ["idle", "quarantined", "quarantined"]);
+}
+
+/// Loses its card once, to a process that has gone before the script ends.
+fn write_race(lab: &Lab) {
+    let race = format!("{}; sleep 2; {}; exit 1", make("busy"), make("healthy"));
+    lab.script("race", &format!("cd \"$(dirname \"$0\")\"; {}", once(&race)));
+}
+
+#[test]
+#[ignore = "needs lit and pytest"]
+fn a_race_that_was_lost_in_the_middle_of_a_shard_or_a_file_is_requeued() {
+    let lab = Lab::new("sm_90");
+    write_race(&lab);
+    write_suite(&lab, EXECUTOR, &[("t", "RUN: %{run} %{lab}/race")]);
+    assert_eq!(verdicts(&lab.run("suite", 0)), ["s :: t.test passed device_error,passed"]);
+
+    let lab = Lab::new("sm_90");
+    write_race(&lab);
+    lab.write("pytest.ini", "");
+    lab.write("test_it.py", "import os\ndef test_a(): assert not os.system('./race')");
+    assert_eq!(verdicts(&lab.run(".", 0)), ["test_it.py::test_a passed device_error,passed"]);
+}
+
+#[test]
+#[ignore = "needs lit"]
+fn a_lit_test_that_waited_for_its_gpu_still_shows_its_xid() {
+    let lab = Lab::new("sm_90");
+    lab.script("fault", &format!("{}; exit 1", make("xid 31")));
+    let faults = "RUN: echo > %{lab}/built\nRUN: %{run} %{lab}/fault";
+    write_suite(&lab, EXECUTOR, &[("faults", faults), ("other", "RUN: %{run} true")]);
+    let held = lab.hold_gpu(0);
+    let run = lab.start("run suite --json -");
+    wait_until("it to be built", || lab.read("built") == "\n");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    held.unlock().unwrap();
+    let report = run.finish().expect(1).json();
+    assert!(notes(&report, "s :: faults.test", 0).contains("Xid 31"), "{report}");
 }

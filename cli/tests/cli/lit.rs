@@ -8,12 +8,12 @@ use tempfile::TempDir;
 
 use crate::lab::{CLAIM, Lab, Running, exists, result, results, verdicts, wait_until};
 
-const EXECUTOR: &str =
+pub const EXECUTOR: &str =
     r#"config.substitutions.append(("%{run}", lit_config.params.get("executor", "")))"#;
 const OFFLOAD: &str = r#"config.substitutions.append(("%libomptarget-run-x", "%t"))"#;
 
 /// Writes a suite named `s` into `suite/`. Its tests find the lab's folder in `%{lab}`.
-fn write_suite(lab: &Lab, config: &str, tests: &[(&str, &str)]) {
+pub fn write_suite(lab: &Lab, config: &str, tests: &[(&str, &str)]) {
     let head = r#"import os, shlex, lit.formats
 config.name = "s"
 config.test_format = lit.formats.ShTest()

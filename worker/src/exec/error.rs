@@ -29,7 +29,7 @@ pub(super) enum ExecError {
     WaitOver { wait: Span, folder: PathBuf },
     #[error("waited {wait} for a GPU (see --wait){reasons}")]
     StillBusy { wait: Span, reasons: String },
-    #[error("too few of the GPUs that fit are in service{0}")]
+    #[error("too few of the GPUs that fit are in service{0}; see `gpulane doctor`")]
     OutOfService(String),
     #[error(transparent)]
     Lock(#[from] LockError),

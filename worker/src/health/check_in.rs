@@ -1,5 +1,8 @@
 //! Looking at a GPU just before a test, off the test's clock, and just after one that did not pass.
+//! A job of many tests is watched while it runs, too.
 
+use std::convert::Infallible;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use gpulane_devices::Gpu;
@@ -8,11 +11,13 @@ use gpulane_model::DeviceId;
 
 use super::clinic::{Ailment, MEMORY_NOISE_MIB};
 use super::{Clinic, Status};
+use crate::execution::now_ms;
 
 /// A process that ended by itself leaves memory only briefly. More is somebody else's.
 const FREEING_PATIENCE: Duration = Duration::from_secs(5);
 /// An Xid event can trail the end of its process.
 const XID_DELAY: Duration = Duration::from_millis(30);
+const WATCH_PAUSE_MS: u64 = 200;
 
 /// What the ward knows of one of the job's GPUs.
 #[derive(Debug, Clone)]
@@ -38,10 +43,17 @@ pub(crate) struct Signs {
     /// For every attempt of the job, such as a foreign process beside it.
     pub notes: Vec<String>,
     pub xids: Vec<(DeviceId, Xid)>,
-    /// A foreign process had taken the card by the time that the job failed.
-    pub lost_race: Option<(DeviceId, String)>,
+    pub intrusions: Vec<Intrusion>,
     /// A process that outlived SIGKILL.
     pub survivor: Option<i32>,
+}
+
+/// A foreign process had taken the card.
+#[derive(Debug, Clone)]
+pub(crate) struct Intrusion {
+    pub gpu: DeviceId,
+    pub span_ms: Range<u64>,
+    pub reason: String,
 }
 
 impl Signs {
@@ -101,6 +113,27 @@ impl Clinic {
         Ok(Status::InService)
     }
 
+    /// For a job of many tests, since the process that one lost its card to may be gone by the end.
+    pub async fn watch(&self, gpus: &[Gpu], found: &mut Vec<Intrusion>) -> Infallible {
+        let mut last_look_ms = now_ms();
+        loop {
+            tokio::time::sleep(Duration::from_millis(WATCH_PAUSE_MS)).await;
+            let since_ms = std::mem::replace(&mut last_look_ms, now_ms());
+            for gpu in gpus {
+                let Ok(usage) = self.usage(gpu).await else { continue };
+                // In a container, a process that cannot be looked up may be the test itself.
+                let is_taken = usage.is_exclusive
+                    && usage.foreign.iter().any(|one| !one.is_graphics && one.user.is_some());
+                let Some(reason) = usage.obstacle(0).filter(|_| is_taken) else { continue };
+                let span_ms = since_ms..now_ms() + WATCH_PAUSE_MS;
+                match found.iter_mut().rfind(|seen| seen.gpu == gpu.id) {
+                    Some(seen) if seen.span_ms.end >= since_ms => seen.span_ms.end = span_ms.end,
+                    _ => found.push(Intrusion { gpu: gpu.id.clone(), span_ms, reason }),
+                }
+            }
+        }
+    }
+
     /// Gathers the evidence about a job that did not pass.
     pub async fn check_out(
         &self,
@@ -117,7 +150,9 @@ impl Clinic {
             xids.retain(|xid| xid.blame() != XidBlame::Harmless);
             signs.xids.extend(xids.into_iter().map(|xid| (gpu.id.clone(), xid)));
             let obstacle = self.usage(gpu).await.ok().and_then(|usage| usage.obstacle(needed_mib));
-            signs.lost_race = signs.lost_race.take().or(obstacle.map(|why| (gpu.id.clone(), why)));
+            let intrusion =
+                |reason| Intrusion { gpu: gpu.id.clone(), span_ms: 0..u64::MAX, reason };
+            signs.intrusions.extend(obstacle.map(intrusion));
         }
     }
 }

@@ -6,7 +6,7 @@ mod cross_check;
 mod examination;
 mod ward;
 
-pub(crate) use check_in::{CheckIn, Signs, TurnedAway};
+pub(crate) use check_in::{CheckIn, Intrusion, Signs, TurnedAway};
 pub use clinic::HealthSettings;
 pub(crate) use clinic::{Clinic, Status};
 pub(crate) use ward::Ward;

@@ -10,14 +10,14 @@ use std::time::{Duration, SystemTime};
 use gpulane_devices::Gpu;
 use gpulane_devices::health::{Quarantine, XidBlame};
 use gpulane_model::protocol::GpuCondition;
-use gpulane_model::{AttemptId, DeviceId, DeviceState, Outcome, Remark};
+use gpulane_model::{AttemptId, DeviceId, DeviceState, Outcome, Remark, Runner};
 use tokio::task::JoinSet;
 
 use super::clinic::Ailment;
 use super::cross_check::{CrossCheck, Testimony};
 use super::examination::{Diagnosis, Examination};
-use super::{CheckIn, Clinic, Status};
-use crate::done::Done;
+use super::{CheckIn, Clinic, Intrusion, Status};
+use crate::done::{Done, is_failure};
 
 /// Failures in a row that bring an examination. It doubles while the card keeps being cleared, so
 /// that a commit that breaks everything does not run twice.
@@ -137,7 +137,9 @@ impl Ward {
             done.gpus.iter().for_each(|gpu| self.quarantine(gpu, ailment.clone()));
             return self.released.push(done);
         }
-        for gpu in gpus.iter().filter(|_| done.has(Outcome::Passed)) {
+        // The passes of a job that also failed may be the cases that never touch the GPU.
+        let has_failed = done.report.cases.iter().any(is_failure);
+        for gpu in gpus.iter().filter(|_| done.has(Outcome::Passed) && !has_failed) {
             if !self.is_examined(gpu) {
                 self.chart(gpu).streak_limit = FIRST_STREAK;
                 self.let_stand(gpu);
@@ -156,17 +158,20 @@ impl Ward {
                 _ => done.note_event(&gpu, &xid),
             }
         }
-        if let Some((gpu, reason)) = done.signs.lost_race.clone() {
-            done.excuse(&gpu, &format!("another process took the GPU: {reason}"), None);
+        for Intrusion { gpu, span_ms, reason } in std::mem::take(&mut done.signs.intrusions) {
+            let reason = format!("another process took the GPU: {reason}");
+            done.excuse_during(&span_ms, &gpu, &reason, None);
         }
         let has_died = done.has(Outcome::Crashed) || done.has(Outcome::TimedOut);
+        // Beside a pytest file's imports, a probe costs little.
+        let is_file = matches!(done.job.assignment.process.runner, Runner::Pytest { .. });
+        let calls_for_probe = has_died || (has_failed && is_file);
         // A shared GPU is not drained for one crash, which will be repeated alone anyway.
-        let is_urgent = (has_died && !done.needs_confirming()) || !done.signs.xids.is_empty();
+        let is_urgent =
+            (calls_for_probe && !done.needs_confirming()) || !done.signs.xids.is_empty();
         let is_final =
             gpus.len() > 1 || done.job.assignment.is_suspect || done.report.devices.is_empty();
-        let chart = self.chart(&gpus[0]);
-        chart.provisional.push(done);
-        chart.is_probed_clean = false;
+        let chart = self.hold(&gpus[0], done);
         let is_streak = chart.provisional.len() >= chart.streak_limit;
         for gpu in &gpus {
             self.set_status(gpu, self.status(gpu).clone());
@@ -174,6 +179,13 @@ impl Ward {
         if is_urgent || is_final || is_streak {
             self.examine(&gpus[0], is_final);
         }
+    }
+
+    fn hold(&mut self, gpu: &DeviceId, done: Done) -> &Chart {
+        let chart = self.chart(gpu);
+        chart.provisional.push(done);
+        chart.is_probed_clean = false;
+        chart
     }
 
     /// Clears the GPUs that have nothing else to run.
@@ -378,9 +390,9 @@ impl Ward {
     fn excuse(&mut self, gpu: &DeviceId, reason: &str, remark: Option<Remark>) {
         self.chart(gpu).witnesses.clear();
         let charts = self.charts.values_mut();
-        for mut done in
-            charts.flat_map(|chart| chart.provisional.extract_if(.., |done| done.used(gpu)))
-        {
+        let on_gpu =
+            charts.flat_map(|chart| chart.provisional.extract_if(.., |done| done.used(gpu)));
+        for mut done in on_gpu.collect::<Vec<_>>() {
             if done.job.assignment.is_suspect && done.signs.was_probed && remark.is_some() {
                 done.note(&format!(
                     "it has left two GPUs sick, and is blamed for that; {gpu}: {reason}"
@@ -389,7 +401,16 @@ impl Ward {
             } else {
                 done.excuse(gpu, &format!("{gpu} is quarantined: {reason}"), remark);
             }
-            self.released.push(done);
+            // A job that takes its own lanes may have failed on another sick card as well.
+            done.gpus.retain(|used| used.id != *gpu);
+            let has_more_doubt = done.report.devices.is_empty() && done.is_in_doubt();
+            match done.gpus.first().filter(|_| has_more_doubt).map(|next| next.id.clone()) {
+                Some(next) => {
+                    self.hold(&next, done);
+                    self.examine(&next, true);
+                }
+                None => self.released.push(done),
+            }
         }
     }
 }

@@ -21,6 +21,8 @@ pub(super) fn judge(test: String, record: Record<Entry>) -> CaseReport {
         match entry {
             Entry::Began { .. } => unended += 1,
             Entry::Granted { devices, waited_ms, .. } => {
+                // It still ends when it did, so that the GPU's events can be matched to it.
+                case.started_at_ms += waited_ms.min(case.duration_ms);
                 case.duration_ms = case.duration_ms.saturating_sub(waited_ms);
                 case.devices.extend(devices);
             }
