@@ -8,7 +8,7 @@ use gpulane_model::protocol::{
     Assignment, Demand, GpuCondition, Holding, JobReport, LiveOutput, RunningJob, SyncReply,
     SyncRequest,
 };
-use gpulane_model::{Arch, AttemptId, Card, DeviceId, Need, RunContext, RunId, Vendor};
+use gpulane_model::{Arch, AttemptId, Card, DeviceId, Need, RunContext, RunId, Runner, Vendor};
 
 /// A job that has waited this long is behind something slow, and another worker may be idle.
 const STALE_AFTER_MS: u64 = 10_000;
@@ -33,7 +33,13 @@ pub struct Job {
 impl Job {
     /// Nothing that it finds will need confirming: all of its tests are for a GPU of their own.
     fn is_decisive(&self) -> bool {
-        self.assignment.alone.len() == self.assignment.tests.len() || self.assignment.is_suspect
+        let Assignment { alone, tests, is_suspect, .. } = &self.assignment;
+        alone.len() == tests.len() || *is_suspect || (self.is_one_process() && !alone.is_empty())
+    }
+
+    /// Its tests see what the earlier ones left behind, so dividing them could change a verdict.
+    pub(crate) fn is_one_process(&self) -> bool {
+        matches!(self.assignment.process.runner, Runner::Pytest { .. })
     }
 
     pub(crate) fn is_shared(&self) -> bool {

@@ -203,3 +203,25 @@ fn shared_tests_run_under_a_private_mps_and_confirmations_outside_it() {
     assert!(log(1).starts_with("in /") && !std::path::Path::new(log(1)[3..].trim()).exists());
     assert_eq!(log(2), "in \n");
 }
+
+#[test]
+#[ignore = "needs pytest"]
+fn a_pytest_case_is_confirmed_after_the_cases_that_come_before_it() {
+    let source = "import os\nseen = []\ndef test_a(): seen.append(1)\n\
+        def test_b(): assert seen == [1] and os.path.exists('mended')\n\
+        def test_c(): assert not seen";
+    let lab = Lab::new("sm_90");
+    lab.write("pytest.ini", "").write("test_it.py", source);
+    let expected = ["test_it.py::test_a passed passed", "test_it.py::test_c failed failed,failed"];
+    let without_b = ". --share 4 --filter 'test_[ac]$'";
+    assert_eq!(verdicts(&lab.run(without_b, 1)), expected);
+
+    lab.run(". --share 4 --filter 'test_[ab]$'", 1);
+    lab.write("mended", "");
+    let expected = [
+        "test_it.py::test_a passed passed",
+        "test_it.py::test_b passed passed",
+        "test_it.py::test_c failed failed",
+    ];
+    assert_eq!(verdicts(&lab.run(". --share 4", 1)), expected);
+}

@@ -9,7 +9,7 @@ use gpulane_model::protocol::JobReport;
 use gpulane_model::{Arch, AttemptId, Outcome, Remark, RunId};
 
 use crate::backlog::Job;
-use crate::done::is_in_doubt;
+use crate::done::{is_failure, is_in_doubt};
 
 #[derive(Default)]
 pub(crate) struct Confirmations {
@@ -56,7 +56,11 @@ impl Confirmations {
             self.reports.push(report);
             return None;
         };
-        if open.first.is_some() {
+        if let Some(first) = &open.first {
+            // Those that ran again only for the others' sake keep their one attempt.
+            let passed = first.cases.iter().filter(|case| case.outcome == Outcome::Passed);
+            let passed: BTreeSet<&String> = passed.map(|case| &case.test).collect();
+            report.cases.retain(|case| !passed.contains(&case.test) || is_failure(case));
             if open.has_faulted && report.cases.iter().any(is_in_doubt) {
                 self.faulters.insert(attempt, open.job.assignment.tests[0].clone());
             }
@@ -67,7 +71,11 @@ impl Confirmations {
         let mut alone = open.job.clone();
         let in_doubt = report.cases.iter().filter(|case| is_in_doubt(case)).map(|case| &case.test);
         let wanted: BTreeSet<&String> = in_doubt.chain(&open.job.assignment.alone).collect();
-        alone.assignment.tests.retain(|test| wanted.contains(test));
+        let has_ended_badly =
+            report.cases.iter().any(|case| is_in_doubt(case) && case.outcome != Outcome::Skipped);
+        if !(open.job.is_one_process() && has_ended_badly) {
+            alone.assignment.tests.retain(|test| wanted.contains(test));
+        }
         alone.assignment.alone.clone_from(&alone.assignment.tests);
         // A job that did not get to run in company goes back to the server as it is.
         if alone.assignment.tests.is_empty()
