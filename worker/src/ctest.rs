@@ -14,6 +14,8 @@ pub(crate) fn change_environment(
     rules: &CtestRules,
     pin: &[(&str, Option<String>)],
 ) {
+    // ctest sets it for every test, and the tests' own settings win.
+    env.insert(0, ("CTEST_INTERACTIVE_DEBUG_MODE".into(), Some("1".into())));
     let unchanged = env.len();
     for change in &rules.env_changes {
         let [first, current] = [&env[..unchanged], env].map(|env| value_in(env, &change.name));

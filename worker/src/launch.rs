@@ -41,6 +41,8 @@ pub(crate) fn launch_for(job: &Job, gpus: &[&Gpu], root: &Path) -> Launch {
     }
     anchor_program(&mut words, root);
     let (mut own_words, shell_line) = match &process.command {
+        // CTest's words are the project's own, such as a Python f-string.
+        Command::Words(own) if process.runner.ctest_rules().is_some() => (own.clone(), None),
         Command::Words(own) => (own.iter().map(fill).collect(), None),
         Command::Shell(line) => {
             let line = fill(line);

@@ -78,6 +78,11 @@ sh(shorter-after-match "echo go && sleep 9" TIMEOUT 60 TIMEOUT_AFTER_MATCH "0.2;
 sh(environment [[test "$A,$B,$C,${D-unset},$E" = "x1y,p:q,c,unset,e"]]
   ENVIRONMENT "A=1;C=c;D=d"
   ENVIRONMENT_MODIFICATION "A=string_append:y;A=string_prepend:x;B=path_list_append:q;B=path_list_prepend:p;C=set:z;C=reset:;D=unset:;E=cmake_list_append:e")
+sh(own-braces [[test "{arch}$A" = "$(printf '{%s}' arch arch)"]] ENVIRONMENT "A={arch}")
+sh(knows-its-runner "printenv CTEST_INTERACTIVE_DEBUG_MODE")
+file(WRITE ${CMAKE_BINARY_DIR}/bare "test $1 = a")
+file(CHMOD ${CMAKE_BINARY_DIR}/bare PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+add_test(NAME no-interpreter-line COMMAND ${CMAKE_BINARY_DIR}/bare a)
 sh(unknown-operation "true" ENVIRONMENT_MODIFICATION "A=twist:b")
 sh(folder "test -f CMakeLists.txt" WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
 sh(missing-folder "true" WORKING_DIRECTORY /no/such/folder)
@@ -112,7 +117,7 @@ fn every_verdict_is_ctests() {
     let report = lab.run("build", 1);
     std::fs::remove_file(lab.path("build/built")).unwrap();
     assert_eq!(in_ctests_words(&report), by_ctest(&lab));
-    assert_eq!((results(&report).len(), &report["suite"]), (53, &"sample".into()));
+    assert_eq!((results(&report).len(), &report["suite"]), (56, &"sample".into()));
     for (test, verdict) in [("missing-file", "errored"), ("unrun", "failed"), ("down", "passed")] {
         assert_eq!(result(&report, test)["verdict"], verdict);
     }

@@ -6,6 +6,7 @@ use gpulane_model::{CtestRules, EnvChange, EnvOperation, MASK_VARIABLES, Test, l
 use regex::Regex;
 
 use super::listed::Properties;
+use crate::discovery::ARCH;
 
 /// Returns how many GPUs the test's own masks would have shown it, if it sets any.
 pub(super) fn apply(
@@ -27,6 +28,10 @@ pub(super) fn apply(
             continue;
         }
         match value {
+            // In `env` it would be filled in.
+            Some(value) if value.contains(ARCH) => {
+                rules.env_changes.push(change(name, EnvOperation::Set, value));
+            }
             Some(value) => _ = test.env.insert(name.into(), value.into()),
             None => rules.env_changes.push(change(name, EnvOperation::Unset, "")),
         }

@@ -1,5 +1,6 @@
 //! One test, from its spawn until the last of its processes is reaped.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -214,10 +215,27 @@ fn spawn(launch: &Launch, output: &PipeWriter) -> Result<Pid, String> {
                 let args = ["-c".to_owned(), line.clone()];
                 spawned = spawn_program(launch, Path::new(crate::launch::SHELL), &args, output);
             }
+            // CTest's `execvp` hands such a script to the shell too.
+            (Err(error), None)
+                if Errno::from_io_error(error) == Some(Errno::NOEXEC)
+                    && launch.runner.ctest_rules().is_some()
+                    && is_text(&launch.program) =>
+            {
+                let script = launch.program.to_string_lossy().into_owned();
+                let args = [&[script], &launch.args[..]].concat();
+                spawned = spawn_program(launch, Path::new(crate::launch::SHELL), &args, output);
+            }
             _ => break,
         }
     }
     spawned.map_err(|error| explain(launch, &error))
+}
+
+/// A shell would fail on an image for a GPU or another host, and WILL_FAIL would call that a pass.
+fn is_text(program: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = File::open(program).and_then(|file| file.take(256).read_to_end(&mut start));
+    read.is_ok() && !start.contains(&0)
 }
 
 /// No `pre_exec`, so this is a `posix_spawn`.
