@@ -14,6 +14,11 @@ const YAML: &str = "this is YAML, not a list of commands; write the suite as gpu
 const XML: &str = "this is XML, not a list of commands; write the suite as gpulane.toml";
 const SCRIPT: &str = "this is a script, whose lines would each run as a separate test; \
     name it in a list, or remove the `#!` line if it is a list";
+const PYTHON: &str = "this is Python, not a list of commands; for pytest, name its folder, \
+    and choose the file with --filter";
+const CMAKE: &str = "this is CMake, not a list of commands; for CTest, name the build folder";
+const SOURCE: &str = "this is source code, not a list of commands; name the built program in a \
+    list or, for lit, the suite's folder";
 
 /// Lines that give another format away. Its lines must never reach a shell.
 const FOREIGN_LINES: [(&str, &str); 7] = [
@@ -87,7 +92,14 @@ fn foreign_file(file_name: &str, text: &str) -> Option<&'static str> {
         "xml" => Some(XML),
         _ => None,
     });
-    by_name.or(text.starts_with("#!").then_some(SCRIPT))
+    // Only the last counts here, since `test_a.py.txt` may well list that file's commands.
+    let by_language = match name.rsplit_once('.').unwrap_or_default() {
+        (_, "py") => Some(PYTHON),
+        (_, "cmake") | ("cmakelists" | "cmakecache", "txt") => Some(CMAKE),
+        (_, "c" | "cc" | "cpp" | "cxx" | "cu" | "hip" | "f90" | "ll") => Some(SOURCE),
+        _ => None,
+    };
+    by_name.or(by_language).or(text.starts_with("#!").then_some(SCRIPT))
 }
 
 fn foreign_line(line: &str) -> Option<&'static str> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use gpulane_model::{Arch, Command, Discover, DiscoverKind, Suite, Test, limits};
 
 use crate::build_fit::UnknownBuild;
-use crate::ctest::{self, BuildTree, CtestError};
+use crate::ctest::{self, CtestError};
 use crate::display_text::shorten;
 use crate::file_glob::{self, GlobError};
 use crate::{gtest, lit, llvm_libc, pytest};
@@ -82,19 +82,4 @@ impl Search<'_> {
         let test = self.rule.test(self.name(name), Command::Shell("false".into()));
         Test { archs, error_reason: Some(reason), unfiltered: true, ..test }
     }
-}
-
-/// The files by which another tool's folder is known, for `gpulane run FOLDER`. The first wins.
-const LANDMARKS: &[(&str, DiscoverKind)] = &[
-    (BuildTree::TEST_FILE, DiscoverKind::Ctest),
-    ("lit.site.cfg.py", DiscoverKind::Lit),
-    ("lit.site.cfg", DiscoverKind::Lit),
-    ("lit.cfg.py", DiscoverKind::Lit),
-    ("lit.cfg", DiscoverKind::Lit),
-    ("pytest.ini", DiscoverKind::Pytest),
-    ("conftest.py", DiscoverKind::Pytest),
-];
-
-pub(crate) fn kind_of_folder(folder: &Path) -> Option<DiscoverKind> {
-    LANDMARKS.iter().find(|(file, _)| folder.join(file).is_file()).map(|(_, kind)| *kind)
 }

@@ -83,6 +83,12 @@ fn suite_in(folder: &Path) -> Result<PathBuf, SourceError> {
         [name] => return Ok(folder.join(name)),
         [] => match closest(DEFAULT_FILE, names.iter().map(String::as_str)) {
             Some(near) if near.contains('.') => format!("rename `{near}` if that is the suite"),
+            _ if folder.join("CMakeCache.txt").is_file() => {
+                "for CTest's tests, call enable_testing() in the top CMakeLists.txt".to_owned()
+            }
+            _ if folder.join("CMakeLists.txt").is_file() => {
+                "for CTest's tests, name the project's build folder".to_owned()
+            }
             _ => "add one, or name a suite file or a list of commands".to_owned(),
         },
         _ => format!("name one of {}", in_other_case.join(", ")),

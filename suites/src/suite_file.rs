@@ -10,8 +10,9 @@ use gpulane_model::{
 
 use crate::ctest::BuildTree;
 use crate::diagnostic::{Diagnostic, Fault};
-use crate::discovery::{DiscoveryError, DiscoveryOptions, Search, kind_of_folder};
+use crate::discovery::{DiscoveryError, DiscoveryOptions, Search};
 use crate::display_text::shorten;
+use crate::landmarks::kind_of_folder;
 use crate::source::{DEFAULT_FILE, Source, SourceError};
 use crate::{command_list, gpulane_toml};
 

@@ -65,6 +65,9 @@ fn other_formats_are_never_taken_for_commands() {
         ("suite", "[\"./a\", \"./b\"]", "JSON"),
         ("suite", "tests:\n  - ./a\n", "YAML"),
         ("report", "<?xml version=\"1.0\"?>", "XML"),
+        ("test_a.py", "import os", "Python"),
+        ("CMakeLists.txt", "project(a)", "CMake"),
+        ("sum.cu", "int main() {}", "source code"),
         ("run.sh", "#!/bin/sh\ncd build\nrm -r *\n", "a script"),
     ] {
         let found = diagnose(name, text);

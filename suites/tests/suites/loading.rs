@@ -123,10 +123,16 @@ fn what_is_not_a_suite_is_refused_with_the_cause() {
     let utf16: Vec<u8> = "\u{feff}./a\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     fs::create_dir(folder.path.join("empty")).unwrap();
     folder.write("notepad/gpulane.toml.txt", "");
+    folder.write("source/CMakeLists.txt", "");
+    folder.write("built/CMakeCache.txt", "");
+    folder.write("package/pyproject.toml", "[project]");
     for (path, cause) in [
         (folder.path.join("nowhere/x"), "no such file or folder"),
         (folder.path.join("emtpy"), "did you mean"),
         (folder.path.join("empty"), "has no gpulane.toml"),
+        (folder.path.join("package"), "has no gpulane.toml"),
+        (folder.path.join("source"), "name the project's build folder"),
+        (folder.path.join("built"), "enable_testing()"),
         (folder.path.join("notepad"), "rename `gpulane.toml.txt`"),
         (folder.write("a.out", b"\x7fELF\x02\x01\0"), "is a program"),
         (folder.write("wide.txt", &utf16), "UTF-16"),
@@ -216,5 +222,21 @@ proptest! {
             }
             Err(error) => prop_assert!(matches!(error, SuiteError::Invalid(_)), "{error}"),
         }
+    }
+}
+
+#[test]
+fn a_pytest_folder_is_known_by_its_settings_or_by_its_tests() {
+    for (file, text) in [
+        ("pyproject.toml", "[tool.pytest.ini_options]"),
+        ("setup.cfg", "[tool:pytest]"),
+        ("tox.ini", "[pytest]"),
+        ("test_a.py", ""),
+        ("a_test.py", ""),
+    ] {
+        let folder = Folder::new();
+        folder.write(file, text);
+        let rules = load(&folder.path).unwrap().suite.discover;
+        assert_eq!(rules[0].kind, gpulane_model::DiscoverKind::Pytest, "{file}");
     }
 }
