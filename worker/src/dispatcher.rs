@@ -246,6 +246,9 @@ impl Dispatcher {
             self.confirmations.started(&original);
             job.assignment.tests.retain(|test| !original.assignment.alone.contains(test));
         }
+        let checked = self.lent.get(&attempt).unwrap_or(&devices).iter();
+        let check_ins =
+            checked.map(|gpu| self.ward.check_in(gpu, is_suspect, head.is_shared)).collect();
         let (cancel, cancelled) = watch::channel(());
         self.cancels.insert(attempt, cancel);
         let locks = self.gate.locks.clone();
@@ -253,8 +256,6 @@ impl Dispatcher {
             JobRun::new(job, gpus, (lanes, locks), workspace, &output_folder, Cancel(cancelled));
         (run.seat, run.supervisor, run.shared) =
             (seat, self.idle_supervisors.pop(), Some(self.control.0.clone()));
-        let check_ins =
-            devices.iter().map(|gpu| self.ward.check_in(gpu, is_suspect, head.is_shared)).collect();
         self.running.spawn(
             Stay { run, original, output_folder, clinic: self.ward.clinic.clone(), check_ins }
                 .run(),
@@ -270,6 +271,7 @@ impl Dispatcher {
         match end {
             End::TurnedAway(job, refusal) => {
                 self.sharing.unseat(job.assignment.attempt);
+                self.lent.remove(&job.assignment.attempt);
                 self.cancels.remove(&job.assignment.attempt);
                 self.ward.set_status(&refusal.gpu, refusal.status);
                 self.control.0.state().backlog.put_back(*job, false);

@@ -20,7 +20,7 @@ pub(crate) struct Stay {
     pub original: Job,
     pub output_folder: Scratch,
     pub clinic: Clinic,
-    /// Empty for a job that is granted no GPU.
+    /// One for each GPU that the job is granted or may take.
     pub check_ins: Vec<CheckIn>,
 }
 
@@ -41,11 +41,17 @@ pub(crate) enum End {
 impl Stay {
     pub async fn run(self) -> Ended {
         let Self { mut run, original, output_folder, clinic, check_ins } = self;
-        let devices: Vec<DeviceId> = check_ins.iter().map(|check| check.gpu.id.clone()).collect();
+        let devices: Vec<DeviceId> = run.lanes.iter().map(|lane| lane.gpu().clone()).collect();
         let need = run.job.assignment.need;
+        let check = async {
+            match devices.is_empty() {
+                true => clinic.look_over(&check_ins).await,
+                false => clinic.check_in(&check_ins, need.memory_mib).await,
+            }
+        };
         let checked = tokio::select! {
             biased;
-            checked = clinic.check_in(&check_ins, need.memory_mib) => checked,
+            checked = check => checked,
             // The supervisor is told too, and ends the test at once.
             () = run.cancel.requested() => Ok(Signs::default()),
         };
@@ -64,9 +70,6 @@ impl Stay {
                 };
             }
         };
-        for gpu in run.gpus.iter().filter(|_| devices.is_empty()) {
-            signs.is_exclusive |= clinic.usage(gpu).await.is_ok_and(|usage| usage.is_exclusive);
-        }
         run.mps = run.seat.mps_environments(signs.is_exclusive).await;
 
         let started = SystemTime::now();
@@ -81,7 +84,9 @@ impl Stay {
             never = clinic.watch(&watched, &mut signs.intrusions), if is_watched => match never {},
         };
         for case in &mut cases {
-            case.notes.extend_from_slice(&signs.notes);
+            let was_on = |gpu| devices.contains(gpu) || case.devices.contains(gpu);
+            let notes = signs.notes.iter().filter(|(gpu, _)| was_on(gpu));
+            case.notes.extend(notes.map(|(_, note)| note.clone()));
             if case.outcome == Outcome::NotStarted && run.job.context.shipment.is_some() {
                 case.notes.push("only the files under --ship reach a worker".into());
             }

@@ -277,9 +277,9 @@ fn cases_that_never_touch_a_sick_card_do_not_clear_it() {
 fn a_lit_shard_is_excused_for_each_sick_card_that_it_met() {
     let lab = Lab::new("sm_90:3");
     let meet = "echo >> here; until test $(wc -l < here) -ge 3; do sleep 0.01; done";
-    lab.script("use", &format!("cd \"$(dirname \"$0\")\"; {meet}; {USE_GPU}"));
+    let spoil = format!("if mkdir 1 || mkdir 2; then {}; fi", make("sick"));
+    lab.script("use", &format!("cd \"$(dirname \"$0\")\"; {meet}; {spoil}; {USE_GPU}"));
     write_suite(&lab, EXECUTOR, &["a", "b", "c"].map(|name| (name, "RUN: %{run} %{lab}/use")));
-    (0..2).for_each(|index| lab.simulate(index, "sick"));
     let lines = verdicts(&lab.run("suite", 0));
     assert_eq!(lines.iter().filter(|line| line.ends_with("device_error,passed")).count(), 2);
     assert_eq!(lab.states(), ["idle", "quarantined", "quarantined"]);
@@ -320,4 +320,29 @@ fn a_lit_test_that_waited_for_its_gpu_still_shows_its_xid() {
     held.unlock().unwrap();
     let report = run.finish().expect(1).json();
     assert!(notes(&report, "s :: faults.test", 0).contains("Xid 31"), "{report}");
+}
+
+#[test]
+#[ignore = "needs lit"]
+fn a_lit_shards_gpus_are_looked_at_before_it_starts() {
+    let lab = Lab::new("sm_90:2");
+    write_suite(&lab, EXECUTOR, &["a", "b", "c"].map(|name| (name, "RUN: %{run} sleep 0.2")));
+    lab.simulate(0, "sick");
+    lab.simulate(1, "shared");
+    let report = lab.run("suite", 0);
+    for test in ["a", "b", "c"].map(|name| format!("s :: {name}.test")) {
+        assert!(notes(&report, &test, 0).contains("also on the GPU"), "{report}");
+    }
+    assert_eq!(lab.devices()[0]["state"], "quarantined");
+}
+
+#[test]
+#[ignore = "needs lit"]
+fn a_lit_step_that_finds_its_gpus_out_of_service_is_requeued() {
+    let lab = Lab::new("sm_90");
+    let drain = "gpulane drain GPU --simulate sm_90 --lock-dir locks";
+    lab.script("drain", &format!("cd \"$(dirname \"$0\")\"; {}", once(drain)));
+    write_suite(&lab, EXECUTOR, &[("t", "RUN: %{lab}/drain\nRUN: %{run} true")]);
+    let report = lab.run("suite", 3);
+    assert_eq!(verdicts(&report), ["s :: t.test errored device_error,not_started"]);
 }

@@ -106,7 +106,13 @@ impl Call {
                 self.complain(&error.to_string());
                 ExitCode::from(OWN_FAILURE)
             }
-            Err(error) => self.end(Ending::NotStarted(error.to_string()), Vec::new()),
+            Err(error) => {
+                if matches!(error, ExecError::OutOfService(_)) {
+                    // If this fails, the test is still not green.
+                    let _ = self.record(&Entry::TurnedAway { pid: std::process::id() });
+                }
+                self.end(Ending::NotStarted(error.to_string()), Vec::new())
+            }
         }
     }
 

@@ -26,6 +26,10 @@ pub(crate) enum Entry {
         devices: Vec<DeviceId>,
         waited_ms: u64,
     },
+    /// The GPUs went out of service, so the test may yet run later or elsewhere.
+    TurnedAway {
+        pid: u32,
+    },
     /// `Ending::NotStarted` stands for every fault of the call's own.
     Ended {
         pid: u32,

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use gpulane_devices::Gpu;
-use gpulane_devices::health::{Probe, Xid, XidBlame};
+use gpulane_devices::health::{Probe, Usage, Xid, XidBlame};
 use gpulane_model::DeviceId;
 
 use super::clinic::{Ailment, MEMORY_NOISE_MIB};
@@ -40,8 +40,8 @@ pub(crate) struct Signs {
     pub unowned_mib: Vec<u32>,
     pub was_probed: bool,
     pub is_exclusive: bool,
-    /// For every attempt of the job, such as a foreign process beside it.
-    pub notes: Vec<String>,
+    /// For every attempt on that GPU, such as a foreign process beside it.
+    pub notes: Vec<(DeviceId, String)>,
     pub xids: Vec<(DeviceId, Xid)>,
     pub intrusions: Vec<Intrusion>,
     /// A process that outlived SIGKILL.
@@ -57,6 +57,11 @@ pub(crate) struct Intrusion {
 }
 
 impl Signs {
+    fn note_company(&mut self, gpu: &Gpu, usage: &Usage) {
+        let note = |others| (gpu.id.clone(), format!("also on the GPU: {others}"));
+        self.notes.extend(usage.others().map(note));
+    }
+
     /// A kernel faulted, by the device's own word.
     pub fn has_gpu_fault(&self) -> bool {
         self.xids.iter().any(|(_, xid)| matches!(xid.blame(), XidBlame::Test | XidBlame::Unclear))
@@ -73,6 +78,22 @@ impl Clinic {
                 Status::InService => {}
                 status => return Err(TurnedAway { gpu: check.gpu.id.clone(), status }),
             }
+        }
+        Ok(signs)
+    }
+
+    /// For a job that takes its own lanes. Its steps wait out a busy card by themselves.
+    pub async fn look_over(&self, gpus: &[CheckIn]) -> Result<Signs, TurnedAway> {
+        let looks = gpus.iter().map(|check| self.look_at(&check.gpu, 0, check.must_probe));
+        let statuses = futures_util::future::join_all(looks).await;
+        let mut signs = Signs::default();
+        for (CheckIn { gpu, .. }, status) in gpus.iter().zip(statuses) {
+            if matches!(status, Status::Quarantined { .. }) {
+                return Err(TurnedAway { gpu: gpu.id.clone(), status });
+            }
+            let usage = self.usage(gpu).await.unwrap_or_default();
+            signs.is_exclusive |= usage.is_exclusive;
+            signs.note_company(gpu, &usage);
         }
         Ok(signs)
     }
@@ -95,11 +116,7 @@ impl Clinic {
         }
         signs.unowned_mib.push(usage.unowned_mib);
         signs.is_exclusive |= usage.is_exclusive;
-        if !usage.foreign.is_empty() {
-            let named: Vec<String> =
-                usage.foreign.iter().take(4).map(ToString::to_string).collect();
-            signs.notes.push(format!("also on the GPU: {}", named.join(", ")));
-        }
+        signs.note_company(&check.gpu, &usage);
         if check.must_probe {
             match self.probe(&check.gpu).await {
                 Probe::Healthy => signs.was_probed = true,

@@ -17,6 +17,7 @@ pub(super) fn judge(test: String, record: Record<Entry>) -> CaseReport {
     case.duration_ms = elapsed_ms;
 
     let (mut unended, mut endings, mut step_notes) = (0, Vec::new(), Vec::new());
+    let mut after_fault = Outcome::NotStarted;
     for entry in journal {
         match entry {
             Entry::Began { .. } => unended += 1,
@@ -26,6 +27,7 @@ pub(super) fn judge(test: String, record: Record<Entry>) -> CaseReport {
                 case.duration_ms = case.duration_ms.saturating_sub(waited_ms);
                 case.devices.extend(devices);
             }
+            Entry::TurnedAway { .. } => after_fault = Outcome::DeviceError,
             Entry::Ended { ending, mut notes, .. } => {
                 unended -= 1;
                 endings.push(ending);
@@ -42,7 +44,7 @@ pub(super) fn judge(test: String, record: Record<Entry>) -> CaseReport {
         _ => None,
     });
     if let Some(reason) = fault {
-        (case.outcome, case.notes) = (Outcome::NotStarted, vec![reason]);
+        (case.outcome, case.notes) = (after_fault, vec![reason]);
     } else if endings.contains(&Ending::TimedOut) {
         (case.outcome, case.code, case.notes) = (Outcome::TimedOut, Some("TIMEOUT".into()), vec![]);
     } else if unended > 0 && outcome != Outcome::TimedOut {
