@@ -1,5 +1,6 @@
 //! A job's stay on its GPUs: the look before it, its process, and the look after.
 
+use std::cmp::Reverse;
 use std::time::SystemTime;
 
 use gpulane_devices::locks::Lane;
@@ -7,7 +8,7 @@ use gpulane_model::protocol::JobReport;
 use gpulane_model::{DeviceId, Outcome, Runner};
 
 use crate::backlog::Job;
-use crate::done::Done;
+use crate::done::{Done, is_failure};
 use crate::execution::JobRun;
 use crate::health::{CheckIn, Clinic, Signs, TurnedAway};
 use crate::lane::Supervisor;
@@ -95,6 +96,11 @@ impl Stay {
         let JobRun { job, mut gpus, workspace, supervisor, cancel, seat, .. } = run;
         if devices.is_empty() {
             gpus.retain(|gpu| cases.iter().any(|case| case.devices.contains(&gpu.id)));
+            // The first is the one to cross-check.
+            gpus.sort_by_cached_key(|gpu| {
+                let on_it = cases.iter().filter(|case| case.devices.contains(&gpu.id));
+                Reverse(on_it.filter(|case| is_failure(case)).count())
+            });
         }
         let driver = gpus.first().and_then(|gpu| gpu.driver.clone());
         let attempt = job.assignment.attempt;

@@ -346,3 +346,38 @@ fn a_lit_step_that_finds_its_gpus_out_of_service_is_requeued() {
     let report = lab.run("suite", 3);
     assert_eq!(verdicts(&report), ["s :: t.test errored device_error,not_started"]);
 }
+
+#[test]
+#[ignore = "needs lit and pytest"]
+fn shards_and_files_find_a_card_that_passes_probes_but_fails_tests() {
+    for suite in ["suite", "files"] {
+        let lab = Lab::new("sm_90:2");
+        // The good card waits, so that the bad one is sure to get a streak.
+        let bad = format!("test $CUDA_VISIBLE_DEVICES = {}", lab.gpu_id(1));
+        let picky = format!(
+            "cd \"$(dirname \"$0\")\"; touch bad; if {bad}; then echo >> bad; exit 1; fi\n\
+             until test $(wc -l < bad) -ge 3; do sleep 0.05; done"
+        );
+        lab.script("picky", &picky);
+        let names = ["a", "b", "c", "d", "e"];
+        write_suite(&lab, EXECUTOR, &names.map(|name| (name, "RUN: %{run} %{lab}/picky")));
+        let source =
+            "import os\ndef test_host(): pass\ndef test_gpu(): assert not os.system('../picky')";
+        names.iter().for_each(|name| _ = lab.write(&format!("files/test_{name}.py"), source));
+        let report = lab.run(suite, 0);
+        assert!(results(&report).iter().all(|result| result["verdict"] == "passed"), "{report}");
+        assert_eq!(lab.states(), ["idle", "quarantined"], "{suite}");
+        assert_eq!(lab.devices()[1]["state"], "quarantined");
+    }
+}
+
+#[test]
+#[ignore = "needs lit"]
+fn a_shard_that_fails_everywhere_quarantines_nothing() {
+    let lab = Lab::new("sm_90:2");
+    let names = ["a", "b", "c", "d", "e", "f"];
+    write_suite(&lab, EXECUTOR, &names.map(|name| (name, "RUN: %{run} false")));
+    let report = lab.run("suite", 1);
+    assert!(verdicts(&report).iter().all(|line| line.ends_with(" failed failed")), "{report}");
+    assert_eq!(lab.states(), ["idle", "idle"]);
+}

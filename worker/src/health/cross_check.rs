@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpulane_devices::Gpu;
+use gpulane_model::protocol::CaseReport;
 use gpulane_model::{AttemptId, DeviceId, Outcome};
 use tokio::sync::watch;
 
@@ -15,11 +16,14 @@ use super::Clinic;
 use super::clinic::Ailment;
 use super::examination::Diagnosis;
 use crate::backlog::Job;
+use crate::done::{Done, is_failure};
 use crate::execution::JobRun;
 use crate::lane::Cancel;
 use crate::scratch::Scratch;
 use crate::workspace::Workspace;
 
+/// Failures in a row that put a card under suspicion.
+pub(super) const FIRST_STREAK: usize = 3;
 /// One test may simply depend on which card it has.
 const WITNESSES_TO_CONVICT: usize = 2;
 
@@ -36,6 +40,32 @@ pub(super) struct Testimony {
     pub witnesses: Vec<AttemptId>,
     /// Tests that fail on the sibling too, and which that was.
     pub failed_elsewhere: Vec<(AttemptId, DeviceId)>,
+}
+
+/// Jobs of one test each, which repeat a job's failures on `gpu`.
+pub(super) fn samples_of(done: &Done, gpu: &DeviceId) -> Vec<(Job, Arc<Workspace>)> {
+    let had_lanes = !done.report.devices.is_empty();
+    let was_on_it = |case: &&CaseReport| {
+        let devices = if had_lanes { &done.report.devices } else { &case.devices };
+        *devices == std::slice::from_ref(gpu)
+    };
+    let cases: Vec<&CaseReport> = done.report.cases.iter().filter(was_on_it).collect();
+    // A timeout would be slow to repeat.
+    let is_sample = |case: &&&CaseReport| is_failure(case) && case.outcome != Outcome::TimedOut;
+    let failures: Vec<_> = cases.iter().filter(is_sample).collect();
+    // A shard's tests come in no one order, so a majority stands for a streak.
+    let count = match had_lanes {
+        true => 1,
+        false if failures.len() >= FIRST_STREAK && failures.len() * 2 > cases.len() => FIRST_STREAK,
+        false => 0,
+    };
+    let spread = failures.iter().step_by((failures.len() / FIRST_STREAK).max(1));
+    let sample = |case: &&&CaseReport| {
+        let mut job = done.job.clone();
+        job.assignment.tests = vec![case.test.clone()];
+        (job, done.workspace.clone())
+    };
+    spread.take(count).map(sample).collect()
 }
 
 impl CrossCheck {
@@ -84,8 +114,12 @@ impl CrossCheck {
         patience: Duration,
     ) -> Option<(DeviceId, bool)> {
         let folder = Scratch::create(&self.scratch, "output-").ok()?;
-        let lanes = clinic.take(gpus, 1, patience).await.ok()??;
-        let gpu = gpus.iter().find(|gpu| gpu.id == *lanes[0].gpu())?;
+        let (gpu, lanes) = if job.assignment.process.runner.takes_own_lanes() {
+            (gpus.first()?, Vec::new())
+        } else {
+            let lanes = clinic.take(gpus, 1, patience).await.ok()??;
+            (gpus.iter().find(|gpu| gpu.id == *lanes[0].gpu())?, lanes)
+        };
         if clinic.record_of(gpu).is_some() {
             return None;
         }

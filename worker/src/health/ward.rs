@@ -10,18 +10,17 @@ use std::time::{Duration, SystemTime};
 use gpulane_devices::Gpu;
 use gpulane_devices::health::{Quarantine, XidBlame};
 use gpulane_model::protocol::GpuCondition;
-use gpulane_model::{AttemptId, DeviceId, DeviceState, Outcome, Remark, Runner};
+use gpulane_model::{AttemptId, DeviceId, DeviceState, Outcome, Remark};
 use tokio::task::JoinSet;
 
 use super::clinic::Ailment;
-use super::cross_check::{CrossCheck, Testimony};
+use super::cross_check::{CrossCheck, FIRST_STREAK, Testimony, samples_of};
 use super::examination::{Diagnosis, Examination};
 use super::{CheckIn, Clinic, Intrusion, Status};
 use crate::done::{Done, is_failure};
 
-/// Failures in a row that bring an examination. It doubles while the card keeps being cleared, so
-/// that a commit that breaks everything does not run twice.
-const FIRST_STREAK: usize = 3;
+/// The streak that brings an examination doubles while the card keeps being cleared, so that a
+/// commit that breaks everything does not run twice.
 const LONGEST_STREAK: usize = 24;
 const MOST_SAMPLES: usize = 6;
 
@@ -46,6 +45,8 @@ struct Chart {
     provisional: Vec<Done>,
     /// A probe has passed since the last of those.
     is_probed_clean: bool,
+    /// A shard has joined those since the examination began, so it did not cover that one's GPUs.
+    has_latecomer: bool,
     witnesses: HashSet<AttemptId>,
     streak_limit: usize,
 }
@@ -75,6 +76,7 @@ impl Ward {
             xids_seen_until: SystemTime::now(),
             provisional: Vec::new(),
             is_probed_clean: false,
+            has_latecomer: false,
             witnesses: HashSet::new(),
             streak_limit: FIRST_STREAK,
         };
@@ -164,7 +166,7 @@ impl Ward {
         }
         let has_died = done.has(Outcome::Crashed) || done.has(Outcome::TimedOut);
         // Beside a pytest file's imports, a probe costs little.
-        let is_file = matches!(done.job.assignment.process.runner, Runner::Pytest { .. });
+        let is_file = done.job.is_one_process();
         let calls_for_probe = has_died || (has_failed && is_file);
         // A shared GPU is not drained for one crash, which will be repeated alone anyway.
         let is_urgent =
@@ -183,6 +185,7 @@ impl Ward {
 
     fn hold(&mut self, gpu: &DeviceId, done: Done) -> &Chart {
         let chart = self.chart(gpu);
+        chart.has_latecomer |= chart.is_examined && done.report.devices.is_empty();
         chart.provisional.push(done);
         chart.is_probed_clean = false;
         chart
@@ -310,19 +313,20 @@ impl Ward {
     /// `None` unless there is a streak, or a witness, and a sibling to try the tests on.
     fn cross_check(&self, id: &DeviceId) -> Option<CrossCheck> {
         let chart = &self.charts[id];
-        // A timeout would be slow to repeat, and a fault under sharing explains its neighbours.
-        let is_sample = |done: &&Done| {
-            let is_plain = done.report.cases.len() == 1 && done.report.devices.len() == 1;
-            is_plain && (done.has(Outcome::Failed) || done.has(Outcome::Crashed))
-        };
+        // A fault under sharing explains its neighbours.
         let is_explained = chart
             .provisional
             .iter()
             .any(|done| done.needs_confirming() && done.signs.has_gpu_fault());
-        let failures: Vec<&Done> = chart.provisional.iter().filter(is_sample).collect();
-        let unheard: Vec<_> =
-            failures.iter().filter(|done| !chart.witnesses.contains(&done.attempt())).collect();
-        let is_called_for = failures.len() >= FIRST_STREAK || !chart.witnesses.is_empty();
+        let failures: Vec<_> =
+            chart.provisional.iter().flat_map(|done| samples_of(done, id)).collect();
+        let unheard: Vec<_> = (failures.iter())
+            .filter(|(job, _)| !chart.witnesses.contains(&job.assignment.attempt))
+            .collect();
+        // Each pytest file that fails is examined, which would get round the doubling.
+        let has_a_file = failures.iter().any(|(job, _)| job.is_one_process());
+        let streak = if has_a_file { chart.streak_limit } else { FIRST_STREAK };
+        let is_called_for = failures.len() >= streak || !chart.witnesses.is_empty();
 
         let is_twin = |other: &&Chart| {
             let [a, b] = [&other.gpu, &chart.gpu].map(|gpu| (gpu.arch, &gpu.name, gpu.memory_mib));
@@ -337,7 +341,7 @@ impl Ward {
             CrossCheck {
                 suspect: chart.gpu.clone(),
                 siblings: siblings.iter().map(|other| other.gpu.clone()).collect(),
-                samples: samples.map(|done| (done.job.clone(), done.workspace.clone())).collect(),
+                samples: samples.map(|&sample| sample.clone()).collect(),
                 earlier_witnesses: chart.witnesses.len(),
                 scratch: self.scratch.clone(),
             }
@@ -345,6 +349,7 @@ impl Ward {
     }
 
     fn act_on(&mut self, id: &DeviceId, is_final: bool, diagnosis: Diagnosis) {
+        let has_latecomer = std::mem::take(&mut self.chart(id).has_latecomer);
         let testimony = match diagnosis {
             Diagnosis::Sick(gpu, ailment) => return self.quarantine(&gpu, ailment),
             Diagnosis::Healthy(testimony) => testimony,
@@ -355,7 +360,10 @@ impl Ward {
         let is_streak = chart.provisional.len() >= chart.streak_limit;
         for (attempt, sibling) in &failed_elsewhere {
             for mut done in chart.provisional.extract_if(.., |done| done.attempt() == *attempt) {
-                done.note(&format!("it fails on {sibling} too"));
+                // Of a job of several, only a sample was tried.
+                if done.report.cases.len() == 1 {
+                    done.note(&format!("it fails on {sibling} too"));
+                }
                 self.released.push(done);
             }
         }
@@ -366,7 +374,9 @@ impl Ward {
             chart.streak_limit = (chart.streak_limit * 2).min(LONGEST_STREAK);
         }
         let is_shared = chart.provisional.iter().any(Done::needs_confirming);
-        if !has_new_witness && (is_final || is_streak || is_shared) {
+        if has_latecomer {
+            self.examine(id, true);
+        } else if !has_new_witness && (is_final || is_streak || is_shared) {
             self.let_stand(id);
         }
     }
