@@ -2,24 +2,39 @@
 
 use std::path::Path;
 
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use gpulane_model::protocol::{Hello, SyncReply, SyncRequest, Welcome};
 use gpulane_model::{Digest, WorkerId};
 use gpulane_server::{ArtifactError, ArtifactStore, Coordinator, WorkWatch};
 use gpulane_store::{Actor, StoreError};
 use gpulane_worker::{Artifacts, Transfer, Transport, TransportError};
 use tokio::fs::File;
+use tokio::sync::oneshot;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 pub struct InMemory {
     coordinator: Coordinator,
     actor: Actor,
     work: WorkWatch,
+    /// Dropped after the first try at registering.
+    greeting: Option<oneshot::Sender<()>>,
 }
 
 impl InMemory {
     pub fn new(coordinator: &Coordinator, actor: Actor) -> Self {
-        Self { coordinator: coordinator.clone(), actor, work: coordinator.watch_work() }
+        Self {
+            coordinator: coordinator.clone(),
+            actor,
+            work: coordinator.watch_work(),
+            greeting: None,
+        }
+    }
+
+    /// Ends once the worker has tried to register, or is gone.
+    pub fn greeted(&mut self) -> impl Future<Output = ()> + use<> {
+        let (greeting, greeted) = oneshot::channel();
+        self.greeting = Some(greeting);
+        greeted.map(drop)
     }
 
     /// A server's own worker outlasts any trouble with the store. A lone run ends, and says why.
@@ -33,6 +48,7 @@ impl InMemory {
 
 impl Transport for InMemory {
     async fn hello(&mut self, hello: &Hello) -> Result<Welcome, TransportError> {
+        let _greeting = self.greeting.take();
         self.coordinator.hello(&self.actor, hello).await.map_err(|error| self.classify(&error))
     }
 

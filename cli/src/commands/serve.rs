@@ -1,6 +1,7 @@
 use std::io::{self, IsTerminal};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -118,26 +119,18 @@ pub async fn execute(args: Args, mut config: Config, settings: &Settings) -> Res
         );
     }
 
-    let mut worked = Ok(());
+    let mut transport = InMemory::new(&coordinator, Actor::Server);
+    let greeted = transport.greeted();
     let working = async {
         match host {
             Some(host) if !host.visible.gpus.is_empty() => {
-                let link = (
-                    InMemory::new(&coordinator, Actor::Server),
-                    Arc::new(LocalArtifacts(artifacts)) as _,
-                );
+                let link = (transport, Arc::new(LocalArtifacts(artifacts)) as _);
                 let database = settings.database().unwrap_or_default();
-                worked = fleet_worker::work(
-                    args.worker,
-                    settings,
-                    host,
-                    database,
-                    link,
-                    &mut interrupts,
-                )
-                .await;
+                fleet_worker::work(args.worker, settings, host, database, link, &mut interrupts)
+                    .await
             }
             _ => {
+                drop(transport);
                 if let Some(host) = host {
                     tracing::warn!(
                         "tests will run only on workers that connect: {}",
@@ -145,8 +138,20 @@ pub async fn execute(args: Args, mut config: Config, settings: &Settings) -> Res
                     );
                 }
                 interrupts.next().await;
+                Ok(())
             }
         }
+    };
+    let serving = async {
+        let mut working = pin!(working);
+        // Requests wait at the socket meanwhile, so that none finds this host without its GPUs.
+        tokio::select! {
+            worked = &mut working => return worked,
+            () = greeted => {}
+        }
+        let mut worked = Ok(());
+        listener.serve(service, async { worked = working.await }).await?;
+        worked
     };
     let launching = async {
         match &slurm {
@@ -156,13 +161,13 @@ pub async fn execute(args: Args, mut config: Config, settings: &Settings) -> Res
     };
     tokio::select! {
         () = launching => {}
-        served = listener.serve(service, working) => served?,
+        served = serving => served?,
         () = coordinator.do_duties() => {}
         () = bot.do_duties() => {}
         never = building => match never {},
         () = pruner.prune_hourly() => {}
     }
-    worked.map(|()| Exit::Success)
+    Ok(Exit::Success)
 }
 
 /// A new store has no token, and whoever can open it could make one anyway.

@@ -1,6 +1,6 @@
 //! `--fail-on`, `--baseline`, `diff`, `history`, `causes` and `known`, alone and through a server.
 
-use crate::lab::{Lab, Ran, wait_until};
+use crate::lab::{Lab, Ran};
 
 /// A test fails if a file has its name, or its name and architecture.
 fn lab() -> Lab {
@@ -53,7 +53,6 @@ fn changes_are_found_without_a_server() {
 fn changes_are_found_through_a_server() {
     let lab = lab();
     let server = lab.serve("");
-    wait_until("its GPUs", || !server.get("/devices")[0].is_null());
     story(&lab, |arguments| server.gpulane(arguments));
 }
 

@@ -170,7 +170,6 @@ fn a_server_on_a_terminal_prints_a_link_that_signs_in_once() {
 fn a_run_fills_in_live_and_leads_down_to_a_log_and_its_buttons_work() {
     let lab = Lab::new("sm_90:2");
     let server = lab.serve("");
-    wait_until("its GPUs", || !server.get("/devices")[0].is_null());
     let gated = r"until [ -e go ]; do sleep 0.05; done; printf '\033[31mwrong\033[0m\n'; exit 1";
     lab.suite("", &[("math/sin", gated, ""), ("math/cos", "true", ""), ("hang", "sleep 600", "")]);
     server.gpulane("run --detach").expect(0);
@@ -232,7 +231,6 @@ fn on_a_phone_no_architecture_or_reason_is_off_the_screen() {
 fn names_labels_and_logs_stay_text_on_every_page() {
     let lab = Lab::new("sm_90");
     let server = lab.serve("");
-    wait_until("its GPUs", || !server.get("/devices")[0].is_null());
     let test =
         json!({"name": HOSTILE, "command": ["sh", "-c", "echo \"error: $0\"; exit 1", HOSTILE]});
     let suite = json!({"name": HOSTILE, "test": [test]});
