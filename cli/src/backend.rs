@@ -65,26 +65,14 @@ impl Backend {
 
     pub async fn find(&self, choice: RunChoice) -> Result<Run> {
         let RunChoice::Id(id) = choice else {
+            let newest = self.runs(&RunFilter { limit: Some(1), ..RunFilter::default() }).await?;
             let none = || BadInput("there are no runs yet; start one with `gpulane run`".into());
-            return Ok(self.newest(RunFilter::default()).await?.ok_or_else(none)?);
+            return Ok(newest.items.into_iter().next().ok_or_else(none)?);
         };
         Ok(match self {
             Self::Local(local) => local.store().run(id).await?,
             Self::Remote(client) => client.get(&format!("/runs/{id}"), &()).await?,
         })
-    }
-
-    /// Never a bisection's, although the morning after a failure the newest runs all are.
-    pub async fn newest(&self, mut filter: RunFilter) -> Result<Option<Run>> {
-        filter.limit = Some(1);
-        loop {
-            let page = self.runs(&filter).await?;
-            let found = page.items.into_iter().find(|run| !run.is_probe());
-            if found.is_some() || page.next.is_none() {
-                return Ok(found);
-            }
-            (filter.before, filter.limit) = (page.next.map(RunId), None);
-        }
     }
 
     pub async fn runs(&self, filter: &RunFilter) -> Result<Page<Run>> {

@@ -115,9 +115,9 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<Exit> {
 
 impl Backend {
     pub async fn last_of(&self, suite: Option<String>, variant: Option<String>) -> Result<Run> {
-        let filter = RunFilter { suite, variant, ..RunFilter::default() };
+        let filter = RunFilter { suite, variant, limit: Some(1), ..RunFilter::default() };
         let none = || BadInput("no run has that suite and variant; see `gpulane runs`".into());
-        Ok(self.newest(filter).await?.ok_or_else(none)?)
+        Ok(self.runs(&filter).await?.items.pop().ok_or_else(none)?)
     }
 
     pub async fn compare(&self, run: &Run, query: DiffQuery) -> Result<Comparison> {

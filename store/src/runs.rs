@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use gpulane_model::nightly::Bisection;
 use gpulane_model::{
     Arch, ArchSummary, Counts, Page, Run, RunContext, RunFilter, RunId, TokenId, Verdict, limits,
 };
@@ -73,7 +74,10 @@ pub(crate) fn on_branch(branch: Option<&str>) -> Sql {
 pub(crate) fn listed_on(branch: Option<&str>) -> Sql {
     match branch {
         Some(_) => on_branch(branch),
-        None => sql!("NOT (partial AND COALESCE(branch, '') LIKE 'bisect/%')"),
+        None => sql!(
+            "NOT (partial AND COALESCE(branch, '') LIKE ?)",
+            format!("{}%", Bisection::BRANCH_PREFIX)
+        ),
     }
 }
 

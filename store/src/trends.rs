@@ -8,7 +8,7 @@ use gpulane_model::{
 };
 
 use crate::database::Tx;
-use crate::runs::{line_of, on_branch};
+use crate::runs::{line_of, listed_on, on_branch};
 use crate::sql::{Sql, sql};
 use crate::{Store, StoreError, compare, digest, known};
 
@@ -70,6 +70,7 @@ impl Store {
 
         let mut tx = self.read().await?;
         let select = sql!("SELECT id, revision FROM run WHERE").then(line_of(run));
+        let select = select.then(sql!("AND")).then(listed_on(None));
         let select = select.then(sql!("AND id <= ? ORDER BY id DESC LIMIT ?", run.id, FLAKE_RUNS));
         let mut runs = Vec::new();
         for row in tx.all(select).await? {

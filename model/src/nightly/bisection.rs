@@ -7,9 +7,7 @@ use utoipa::ToSchema;
 
 use super::{Commit, Finding, Schedule, Trail};
 use crate::text_form::word_enum;
-use crate::{Arch, BuildId, Run, RunId};
-
-const BRANCH_PREFIX: &str = "bisect/";
+use crate::{Arch, BuildId, RunId};
 
 word_enum! {
     BisectionState, "bisection state" {
@@ -67,18 +65,12 @@ pub struct Suspect {
     pub finding: Option<Finding>,
 }
 
-impl Run {
-    /// One of the many small runs that a bisection starts.
-    pub fn is_probe(&self) -> bool {
-        let number = self.branch.as_deref().and_then(|name| name.strip_prefix(BRANCH_PREFIX));
-        self.partial && number.is_some_and(|number| number.parse::<u64>().is_ok())
-    }
-}
-
 impl Bisection {
+    pub const BRANCH_PREFIX: &str = "bisect/";
+
     /// Of its runs.
     pub fn branch(&self) -> String {
-        format!("{BRANCH_PREFIX}{}", self.id)
+        format!("{}{}", Self::BRANCH_PREFIX, self.id)
     }
 
     /// False for a pull request's.

@@ -58,8 +58,7 @@ impl<'a> SchedulesPage<'a> {
             let is_latest = |suspect: &&'a Suspect| seen.insert((run, arch, &suspect.test));
             let suspects: Vec<_> = bisection.suspects.iter().filter(is_latest).collect();
             if !suspects.is_empty() {
-                let branch = format!("bisect/{}", bisection.id);
-                let href = links::with_query("/runs", [("branch", branch)]);
+                let href = links::with_query("/runs", [("branch", bisection.branch())]);
                 inquiry.probes.push(Link::new(arch, href, false));
                 inquiry.builds.extend(bisection.builds.values().copied());
             }
