@@ -96,8 +96,10 @@ fn every_verdict_is_pytests() {
 #[ignore = "needs pytest"]
 fn one_case_that_spoils_the_process_is_one_failure() {
     let source = r#"
-import pytest
+import mmap, os, pytest
 open("imports", "a").write("x")
+if os.path.exists("libhsa-runtime64.so"):
+    rocm = mmap.mmap(os.open("libhsa-runtime64.so", os.O_RDWR), 0)
 spoiled = []
 def test_fault():
     spoiled.append(1)
@@ -105,7 +107,10 @@ def test_fault():
 @pytest.mark.parametrize("n", range(40))
 def test_after(n): assert not spoiled
 "#;
-    let lab = lab_with(&[("test_it.py", source)]);
+    let without_a_gpu = lab_with(&[("test_it.py", source)]).run(".", 1);
+    assert!(results(&without_a_gpu).iter().all(|result| result["verdict"] == "failed"));
+
+    let lab = lab_with(&[("test_it.py", source), ("libhsa-runtime64.so", "a stand-in")]);
     let report = lab.run(".", 1);
     let failed: Vec<_> =
         verdicts(&report).into_iter().filter(|line| !line.ends_with("] passed passed")).collect();

@@ -40,6 +40,12 @@ def cuda_status() -> int | None:
         return None
 
 
+def has_gpu_runtime() -> bool:
+    """Without one there is no context for a failure to spoil."""
+    mapped = Path("/proc/self/maps").read_bytes()
+    return b"/libcuda.so" in mapped or b"/libhsa-runtime" in mapped
+
+
 def summary(report: pytest.TestReport | pytest.CollectReport) -> str:
     if isinstance(report.longrepr, tuple):
         return str(report.longrepr[2])[:NOTE_CHARACTERS]
@@ -194,7 +200,7 @@ class Runner:
             self.context = "spoiled"
         elif status == CUDA_SUCCESS:
             self.context = "sound"
-        elif status == CUDA_NOT_READY or has_failed:
+        elif status == CUDA_NOT_READY or (has_failed and has_gpu_runtime()):
             self.context = "in_doubt"
 
 
