@@ -31,6 +31,15 @@ impl Badge {
             }
             Some((_, tally)) => (tally.state.tone, tally.text),
         };
+        Self::saying(suite, arch, tone, text)
+    }
+
+    /// For a suite whose newest code has no result.
+    pub fn untested(suite: &str, arch: Option<Arch>) -> Self {
+        Self::saying(suite, arch, "odd", "not tested".to_owned())
+    }
+
+    fn saying(suite: &str, arch: Option<Arch>, tone: &str, text: String) -> Self {
         let colour = match tone {
             "good" => "#1a7f4b",
             "bad" => "#c8283b",

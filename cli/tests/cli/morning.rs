@@ -37,6 +37,8 @@ fn the_overview_is_not_green_after_a_night_that_did_not_build() {
     server.night();
     server.shows("", "1 schedule left code untested");
     server.shows("", "href=\"/builds/3\"");
+    let badge = format!("badge.svg?suite={}", server.get("/runs/2")["suite"].as_str().unwrap());
+    server.shows(&badge, "not tested");
     server.shows("runs/3", "Nothing was tested");
     server.shows("runs/3", "href=\"/builds/3\"");
 
@@ -45,6 +47,7 @@ fn the_overview_is_not_green_after_a_night_that_did_not_build() {
     server.gpulane("schedule pause nightly").expect(0);
     server.shows("", "Every suite passed");
     server.shows("", "until it is resumed");
+    server.shows(&badge, "passed");
 }
 
 #[test]
@@ -106,7 +109,6 @@ fn a_failure_that_is_marked_as_known_is_no_longer_news() {
 fn a_timeline_names_architectures_and_the_overview_a_quarantined_gpu() {
     let lab = Lab::new("sm_90");
     let server = lab.serve("");
-    wait_until("its GPU", || !server.get("/devices")[0].is_null());
     let request = json!({"suite": {"name": "s", "test": [{"name": "a", "command": "true"}]}});
     server.report(server.submit(&request));
     server.shows("runs/1/timeline", "<b class=\"arch\">sm_90</b>");

@@ -3,11 +3,12 @@
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use gpulane_model::{Arch, StandingFilter};
+use gpulane_model::{Arch, Run, StandingFilter};
 use gpulane_suites::{status_csv, status_markdown};
 use gpulane_web::Badge;
 use serde::Deserialize;
 
+use super::schedules::last_firing;
 use super::shell::render;
 use super::suites::{latest, require_latest};
 use crate::http::Service;
@@ -50,8 +51,28 @@ pub(super) async fn badge(
 ) -> ApiResult<impl IntoResponse> {
     let run =
         latest(&service, &StandingFilter { suite: Some(suite.clone()), variant, branch }).await?;
-    let svg = render(Badge::new(&suite, arch, run.as_ref()))?.0;
+    let is_stale = match &run {
+        Some(run) => has_newer_untested_code(&service, run).await?,
+        None => false,
+    };
+    let badge = match is_stale {
+        true => Badge::untested(&suite, arch),
+        false => Badge::new(&suite, arch, run.as_ref()),
+    };
+    let svg = render(badge)?.0;
     Ok(([(header::CONTENT_TYPE, "image/svg+xml")], svg))
+}
+
+/// A night on which nothing was built leaves no result, so the run before it stays the latest.
+async fn has_newer_untested_code(service: &Service, run: &Run) -> ApiResult<bool> {
+    let Some(own) = service.store().firing_of(run.id).await? else { return Ok(false) };
+    let last = last_firing(service, &own.schedule.name).await?;
+    Ok(last.is_some_and(|last| {
+        last.id > own.id
+            && last.revision.is_some()
+            && last.revision != own.revision
+            && last.branch() == own.branch()
+    }))
 }
 
 pub(super) async fn asset(Path(name): Path<String>) -> ApiResult<impl IntoResponse> {
