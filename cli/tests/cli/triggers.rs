@@ -169,6 +169,14 @@ fn a_locked_pull_request_on_no_branch_gets_its_statuses_and_is_no_news() {
     let refused = deliveries.as_array().unwrap().iter().filter(|it| it["state"] == "refused");
     let refused: Vec<_> = refused.map(|it| &it["summary"]).collect();
     assert_eq!(refused, ["nightly: comment on pull request 7"]);
+    let retry = |summary: &str| {
+        let is_it = |it: &&Value| it["summary"].as_str().unwrap().starts_with(summary);
+        let oldest = deliveries.as_array().unwrap().iter().rfind(is_it).unwrap();
+        let route = format!("POST /deliveries/{}/retry", oldest["id"]);
+        server.call_as(&server.token, &route, json!(null))
+    };
+    retry("gpulane/nightly/sm_90").expect(409);
+    retry("nightly: comment").expect(200);
     let heard = receivers.heard();
     let on_gitlab = &heard.gitlab_statuses[&(head, "gpulane/nightly/sm_90".to_owned())];
     assert_eq!([&on_gitlab["state"], &on_gitlab["ref"]], ["failed", "refs/pull/7/head"]);

@@ -28,6 +28,24 @@ impl Bot {
         join_all(loops).await;
     }
 
+    /// A later message that this one would overwrite, if it were sent again.
+    pub(crate) async fn successor_of(&self, id: i64) -> Result<Option<i64>, StoreError> {
+        let read = |payload: &str| serde_json::from_str::<Letter>(payload).ok();
+        let mut page = self.store().payloads(id, id).await?;
+        let Some(own) = page.first().and_then(|(_, payload)| read(payload)) else {
+            return Ok(None);
+        };
+        while let Some(&(last, _)) = page.last() {
+            for (later, payload) in page.iter().filter(|(other, _)| *other > id) {
+                if read(payload).is_some_and(|letter| letter.replaces(&own)) {
+                    return Ok(Some(*later));
+                }
+            }
+            page = self.store().payloads(id, last + 1).await?;
+        }
+        Ok(None)
+    }
+
     async fn deliver_one(&self, receiver: Receiver<'_>) -> Result<(), StoreError> {
         let lease = self.coordinator.lease;
         let lease_ms = lease.as_millis() as u64;

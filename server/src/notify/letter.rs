@@ -71,6 +71,21 @@ pub(super) enum SendError {
 }
 
 impl Letter {
+    /// Whether the receiver would show this in place of `older`.
+    pub fn replaces(&self, older: &Self) -> bool {
+        match (self, older) {
+            (Self::Status(a), Self::Status(b)) => {
+                a.revision == b.revision && a.context == b.context
+            }
+            (
+                Self::Comment { pull_request: a, marker, .. },
+                Self::Comment { pull_request: b, marker: same, .. },
+            ) => a == b && marker == same,
+            (Self::Issue { marker, .. }, Self::Issue { marker: same, .. }) => marker == same,
+            _ => false,
+        }
+    }
+
     pub fn to(&self, receiver: Receiver, summary: &str) -> Message {
         Message {
             receiver: receiver.name().to_owned(),

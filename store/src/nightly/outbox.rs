@@ -79,6 +79,14 @@ impl Store {
         row.as_ref().map(delivery).transpose()
     }
 
+    /// The ids and payloads of message `of`'s receiver, a page at a time, from id `from`.
+    pub async fn payloads(&self, of: i64, from: i64) -> Result<Vec<(i64, String)>, StoreError> {
+        let select = "SELECT id, payload FROM delivery WHERE id >= ?
+            AND receiver = (SELECT receiver FROM delivery WHERE id = ?) ORDER BY id LIMIT 100";
+        let rows = self.read().await?.all(sql!(select, from, of)).await?;
+        rows.iter().map(|row| Ok((row.get("id")?, row.get("payload")?))).collect()
+    }
+
     /// Newest first.
     pub async fn deliveries(&self, limit: u32) -> Result<Vec<Delivery>, StoreError> {
         let select = sql!("SELECT * FROM delivery ORDER BY id DESC LIMIT ?", limit);

@@ -1,5 +1,6 @@
 use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
 use gpulane_model::nightly::Delivery;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -30,6 +31,10 @@ async fn retry_delivery(
     _: Admin,
     Path(id): Path<i64>,
 ) -> ApiResult<Json<Delivery>> {
+    if let Some(later) = service.bot.successor_of(id).await? {
+        let detail = format!("message {id} is out of date: message {later} has replaced it");
+        return Err(ApiError::new(StatusCode::CONFLICT, detail));
+    }
     let retried = service.store().retry_delivery(id).await?;
     retried
         .map(Json)
