@@ -82,9 +82,11 @@ fn a_signal_ends_the_hook_as_it_ended_the_command() {
 fn the_command_inherits_ignored_signals_and_blocks_none() {
     let lab = lab_with_hook("sm_90", "");
     let show = "grep -E '^Sig(Blk|Ign)' /proc/self/status";
-    let line = format!("trap '' HUP; {show} > bare; ./hook {show} > hooked");
-    Running::start(lab.program("sh").args(["-c", &line])).finish().expect(0);
-    assert_eq!(lab.read("hooked"), lab.read("bare"));
+    for ignored in ["HUP", "PIPE"] {
+        let line = format!("trap '' {ignored}; {show} > bare; ./hook {show} > hooked");
+        Running::start(lab.program("sh").args(["-c", &line])).finish().expect(0);
+        assert_eq!(lab.read("hooked"), lab.read("bare"), "{ignored}");
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -23,6 +24,23 @@ const FORWARDED: [Signal; 9] = [
     Signal::TERM,
     Signal::WINCH,
 ];
+
+static CALLER_IGNORES_PIPE: AtomicBool = AtomicBool::new(false);
+
+/// Runs before `main`, where Rust starts to ignore SIGPIPE whatever the caller chose.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_PIPE: extern "C" fn() = note_pipe;
+
+extern "C" fn note_pipe() {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action the call only reads, and zeroes are a valid action.
+    let action = unsafe {
+        libc::sigaction(libc::SIGPIPE, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init()
+    };
+    CALLER_IGNORES_PIPE.store(action.sa_sigaction == libc::SIG_IGN, Ordering::Relaxed);
+}
 
 /// Signals as things to read. They are blocked, not handled, so that the command inherits every
 /// disposition as it was: under `nohup` it must still ignore SIGHUP.
@@ -84,9 +102,13 @@ impl Signals {
         let in_child = move || {
             // SAFETY: the set is initialised.
             unsafe { libc::sigprocmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut()) };
+            if CALLER_IGNORES_PIPE.load(Ordering::Relaxed) {
+                // SAFETY: no handler is installed.
+                unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+            }
             Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
         };
-        // SAFETY: the closure makes two system calls and allocates nothing.
+        // SAFETY: the closure makes only system calls and allocates nothing.
         unsafe { command.pre_exec(in_child) };
     }
 }
