@@ -67,9 +67,7 @@ impl ArtifactSettings {
 }
 
 /// The files that no retention policy can have removed from this store's artifacts.
-pub async fn files_in_use(store: &Store) -> Result<HashSet<Digest>> {
+pub async fn files_in_use(store: &Store, artifacts: &ArtifactStore) -> Result<HashSet<Digest>> {
     const SHORTEST_POLICY_MS: u64 = 24 * 3600 * 1000;
-    let mut files = store.attachments_in_use().await?;
-    files.extend(store.manifests_in_use(SHORTEST_POLICY_MS).await?);
-    Ok(files)
+    Ok(gpulane_server::files_in_use(store, artifacts, SHORTEST_POLICY_MS).await?)
 }

@@ -38,7 +38,7 @@ pub enum PruneError {
          each its own --artifacts, or delete {USERS}/{0} there if that database is gone"
     )]
     Shared(String),
-    #[error("the manifest {0} is unreadable, so no file is removed: {1}")]
+    #[error("the manifest {0} is unreadable: {1}")]
     Manifest(Digest, serde_json::Error),
 }
 
@@ -93,31 +93,33 @@ impl Pruner {
         self.require_sole_use().await?;
         // Taken first, so that a file which comes into use from here on counts as used.
         let since = SystemTime::now() - GRACE;
-        let mut keep = self.store.attachments_in_use().await?;
-        for manifest in self.store.manifests_in_use(policy.builds_ms.unwrap_or(u64::MAX)).await? {
-            self.add_build(manifest, &mut keep).await?;
-        }
+        let builds_ms = policy.builds_ms.unwrap_or(u64::MAX);
+        let keep = files_in_use(&self.store, &self.artifacts, builds_ms).await?;
         pruned.files = self.artifacts.remove_unused(keep, since).await?;
         self.store.note_pruned().await?;
         Ok(pruned)
     }
+}
 
-    async fn add_build(
-        &self,
-        digest: Digest,
-        keep: &mut HashSet<Digest>,
-    ) -> Result<(), PruneError> {
-        let content = match self.artifacts.get(&digest).await {
-            // It went under a shorter policy.
-            Err(ArtifactError::Missing(_)) => return Ok(()),
+/// The attachments, and the manifests and files of the builds that were used in the last `builds_ms`.
+pub async fn files_in_use(
+    store: &Store,
+    artifacts: &ArtifactStore,
+    builds_ms: u64,
+) -> Result<HashSet<Digest>, PruneError> {
+    let mut files = store.attachments_in_use().await?;
+    for digest in store.manifests_in_use(builds_ms).await? {
+        files.insert(digest.clone());
+        let content = match artifacts.get(&digest).await {
+            // It may have gone under a shorter policy.
+            Err(ArtifactError::Missing(_)) => continue,
             found => found?.1,
         };
         let json: Vec<u8> =
             content.map_ok(Vec::from).try_concat().await.map_err(ArtifactError::Storage)?;
-        let manifest: Manifest = serde_json::from_slice(&json)
-            .map_err(|error| PruneError::Manifest(digest.clone(), error))?;
-        keep.extend(manifest.files().map(|(file, _)| file.clone()));
-        keep.insert(digest);
-        Ok(())
+        let manifest: Manifest =
+            serde_json::from_slice(&json).map_err(|error| PruneError::Manifest(digest, error))?;
+        files.extend(manifest.files().map(|(file, _)| file.clone()));
     }
+    Ok(files)
 }

@@ -37,7 +37,7 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let database = draft.path().join("gpulane.db");
     let copy = Store::open(&Location::Sqlite(database.clone())).await?;
     let rows = store.copy_into(&copy).await?;
-    let named = files_in_use(&copy).await?;
+    let named = files_in_use(&copy, &artifacts).await?;
     copy.close().await;
     // After the snapshot, since a file is stored before any row names it.
     let saved = ArtifactStore::new(folder.join("artifacts"));
@@ -48,7 +48,7 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let (runs, files) = (count(rows["run"] as u32, "run"), count(files as u32, "file"));
     eprintln!("Saved {runs} and {files} in {}.", folder.display());
     // A file that was pruned meanwhile is no loss.
-    let wanted = named.intersection(&files_in_use(&store).await?).cloned().collect();
+    let wanted = named.intersection(&files_in_use(&store, &artifacts).await?).cloned().collect();
     let lacking = saved.missing(wanted).await?.len();
     ensure!(
         lacking == 0,

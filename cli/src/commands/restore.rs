@@ -38,7 +38,8 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     let files = ArtifactStore::new(args.folder.join("artifacts")).copy_into(&artifacts).await?;
     let rows = backup.copy_into(&store).await?;
     backup.close().await;
-    let lacking = artifacts.missing(files_in_use(&store).await?.into_iter().collect()).await?.len();
+    let wanted = files_in_use(&store, &artifacts).await?;
+    let lacking = artifacts.missing(wanted.into_iter().collect()).await?.len();
     if let Err(error) = (Pruner { store: store.clone(), artifacts }).require_sole_use().await {
         tracing::warn!("{error}");
     }

@@ -104,6 +104,21 @@ fn a_copy_that_misses_the_artifacts_says_so() {
 }
 
 #[test]
+fn a_copy_that_misses_one_file_of_a_build_says_so() {
+    let lab = Lab::new("sm_90");
+    lab.write("build/input", "shipped").suite("", &[("t", "cat build/input", "")]);
+    let server = lab.serve("--no-worker");
+    server.gpulane("run --ship build --arch sm_90 --detach").expect(0);
+    lab.gpulane("backup whole").expect(0);
+    let files = WalkDir::new(lab.path("data/artifacts")).into_iter();
+    let mut files = files.map(|entry| entry.unwrap().into_path());
+    let input = files.find(|file| fs::read(file).is_ok_and(|bytes| bytes == b"shipped"));
+    fs::remove_file(input.unwrap()).unwrap();
+    lab.gpulane("backup partial").expect(3).says("lacks 1 file");
+    lab.gpulane("restore partial --data-dir new").expect(3).says("lacks 1 file");
+}
+
+#[test]
 #[ignore = "needs PostgreSQL"]
 fn a_sqlite_store_moves_into_postgres_and_back() {
     let (lab, database) = (lab_with_a_run(), TestDatabase::postgres());
