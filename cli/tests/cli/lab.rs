@@ -153,10 +153,9 @@ impl Running {
     /// Waits for a line on standard error that holds `text`, and returns the rest of that line.
     #[track_caller]
     pub fn await_stderr(&self, text: &str) -> String {
-        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.outputs[1]));
         let mut rest = None;
         wait_until(text, || {
-            let all = fs::read_to_string(&path).unwrap();
+            let all = self.stderr_so_far();
             assert!(!all.contains("error: "), "{all}");
             rest = all
                 .split_once(text)
@@ -164,6 +163,11 @@ impl Running {
             rest.is_some()
         });
         rest.unwrap()
+    }
+
+    fn stderr_so_far(&self) -> String {
+        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.outputs[1]));
+        String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()
     }
 
     pub fn finish(mut self) -> Ran {
@@ -186,6 +190,9 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("process {} had said:\n{:.5000}", self.child.id(), self.stderr_so_far());
+        }
     }
 }
 
