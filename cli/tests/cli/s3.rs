@@ -13,7 +13,8 @@ use crate::service::Server;
 
 const SECRET: &str = "a-key-for-tests";
 
-/// It serves the lab's folder `s3`, in which `bucket` is the one bucket.
+/// It serves the lab's folder `s3`, in which `bucket` is the one bucket. Start another after changing
+/// the folder: rclone caches it, and with `--dir-cache-time 0s` it spins and can deadlock.
 struct S3<'a> {
     lab: &'a Lab,
     url: String,
@@ -23,7 +24,7 @@ struct S3<'a> {
 impl<'a> S3<'a> {
     fn start(lab: &'a Lab) -> Self {
         let mut rclone = lab.write("s3/bucket/not-ours", "").program("rclone");
-        rclone.args(["serve", "s3", "s3", "--addr", "127.0.0.1:0", "--dir-cache-time", "0s"]);
+        rclone.args(["serve", "s3", "s3", "--addr", "127.0.0.1:0"]);
         let process = Running::start(rclone.args(["--auth-key", &format!("tester,{SECRET}")]));
         let port = process.await_stderr("http://127.0.0.1:");
         let url = format!("http://127.0.0.1:{}", port.split('/').next().unwrap());
@@ -93,16 +94,18 @@ fn builds_and_attachments_travel_through_a_bucket_whose_keys_no_test_sees() {
 #[ignore = "needs rclone"]
 fn pruning_a_bucket_spares_what_was_just_asked_for_and_what_is_not_ours() {
     let (lab, database) = (Lab::new(""), TestDatabase::sqlite());
-    let (s3, store) = (S3::start(&lab), format!("--database {}", database.url()));
+    let store = format!("--database {}", database.url());
     let [wanted, unwanted] = ["wanted", "unwanted"].map(|content| {
         let digest = digest(content);
         lab.write(&format!("s3/bucket/gpu/lane/{:.2}/{digest}", digest.as_str()), content);
         digest
     });
     lab.write("s3/bucket/gpu/lane/notes.txt", "mine");
+    let s3 = S3::start(&lab);
     s3.gpulane(&format!("token list {store}")).expect(0);
     s3.gpulane(&format!("retention --logs 1d --prune {store}")).expect(0).says("removed 0 files");
     let_days_pass(2, &database, &lab.path("s3"));
+    let s3 = S3::start(&lab);
     // Not the server's turn.
     database.execute("UPDATE retention SET begun_at_ms = unixepoch() * 1000");
     let server = s3.serve(&format!("--no-worker {store}"));
