@@ -168,7 +168,6 @@ impl Bot {
         let arch = arch.map(|arch| format!("/{arch}")).unwrap_or_default();
         let status = Status {
             revision: firing.revision.clone()?,
-            branch: firing.pull_request.is_none().then(|| firing.branch()),
             git_ref: firing.git_ref.clone(),
             context: format!("gpulane/{}{arch}", firing.schedule.name),
             state,

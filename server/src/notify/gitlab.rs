@@ -21,7 +21,8 @@ pub(super) async fn send(forge: &Forge, status: Status) -> Result<(), SendError>
     let mut body = json!({
         "state": state, "name": status.context, "description": description, "target_url": status.link,
     });
-    if let Some(branch) = status.branch {
+    // A merge request's ref names no branch, since that may be in another repository.
+    if let Some(branch) = status.git_ref.strip_prefix("refs/heads/") {
         body["ref"] = branch.into();
     }
     let (api, project) =

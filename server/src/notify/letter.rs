@@ -33,8 +33,6 @@ pub(super) enum Letter {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Status {
     pub revision: String,
-    /// Null for a pull request, whose branch may be in another repository.
-    pub branch: Option<String>,
     pub git_ref: String,
     pub context: String,
     pub state: State,
