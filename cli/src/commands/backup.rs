@@ -47,13 +47,16 @@ pub async fn execute(args: Args, settings: &Settings) -> Result<Exit> {
     File::open(&folder)?.sync_all()?;
     let (runs, files) = (count(rows["run"] as u32, "run"), count(files as u32, "file"));
     eprintln!("Saved {runs} and {files} in {}.", folder.display());
-    // A file that was pruned meanwhile is no loss.
-    let wanted = named.intersection(&files_in_use(&store, &artifacts).await?).cloned().collect();
-    let lacking = saved.missing(wanted).await?.len();
+    let mut lacking = saved.missing(named.into_iter().collect()).await?;
+    if !lacking.is_empty() {
+        // A file that was pruned meanwhile is no loss.
+        let still_named = files_in_use(&store, &artifacts).await?;
+        lacking.retain(|file| still_named.contains(file));
+    }
     ensure!(
-        lacking == 0,
+        lacking.is_empty(),
         "the backup lacks {} that its runs name; is --artifacts the same as the server's?",
-        count(lacking as u32, "file")
+        count(lacking.len() as u32, "file")
     );
     Ok(Exit::Success)
 }
