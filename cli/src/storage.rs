@@ -10,6 +10,9 @@ use gpulane_server::{ArtifactStore, BucketSettings};
 use gpulane_store::Store;
 
 use crate::exit::BadInput;
+
+/// The shortest time that `gpulane retention` accepts.
+pub const SHORTEST_POLICY_MS: u64 = 24 * 3600 * 1000;
 use crate::settings::given;
 
 #[derive(Clone, clap::Args)]
@@ -68,6 +71,5 @@ impl ArtifactSettings {
 
 /// The files that no retention policy can have removed from this store's artifacts.
 pub async fn files_in_use(store: &Store, artifacts: &ArtifactStore) -> Result<HashSet<Digest>> {
-    const SHORTEST_POLICY_MS: u64 = 24 * 3600 * 1000;
     Ok(gpulane_server::files_in_use(store, artifacts, SHORTEST_POLICY_MS).await?)
 }

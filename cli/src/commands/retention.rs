@@ -8,6 +8,7 @@ use gpulane_store::Retention;
 use crate::exit::Exit;
 use crate::report::text::count;
 use crate::settings::Settings;
+use crate::storage::SHORTEST_POLICY_MS;
 
 const DAY_MS: u64 = 24 * 3600 * 1000;
 const LONGEST_MS: u64 = 36_525 * DAY_MS;
@@ -39,7 +40,7 @@ fn kept(text: &str) -> Result<Kept, String> {
     let time = humantime::parse_duration(&text.trim().to_lowercase()).unwrap_or_default();
     match u64::try_from(time.as_millis()) {
         // `6m` is more likely meant as months than as minutes.
-        Ok(ms @ DAY_MS..=LONGEST_MS) => Ok(Kept(Some(ms.next_multiple_of(DAY_MS)))),
+        Ok(ms @ SHORTEST_POLICY_MS..=LONGEST_MS) => Ok(Kept(Some(ms.next_multiple_of(DAY_MS)))),
         _ => Err("write a time from a day to 100 years, as in 90d or 6months, or `forever`".into()),
     }
 }
